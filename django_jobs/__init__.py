@@ -30,11 +30,11 @@ if TYPE_CHECKING:
     from django_jobs.exceptions import Release as Release
     from django_jobs.exceptions import Skip as Skip
     from django_jobs.execution.inline import dispatch_sync as dispatch_sync
-    from django_jobs.flows.declaring import batch as batch
-    from django_jobs.flows.declaring import chain as chain
-    from django_jobs.scheduling.declaring import schedule as schedule
-    from django_jobs.scheduling.overview import list_schedules as list_schedules
-    from django_jobs.scheduling.overview import run_now as run_now
+    from django_jobs.features.flows.declaring import batch as batch
+    from django_jobs.features.flows.declaring import chain as chain
+    from django_jobs.features.schedules.declaring import schedule as schedule
+    from django_jobs.features.schedules.overview import list_schedules as list_schedules
+    from django_jobs.features.schedules.overview import run_now as run_now
 
 # Lazy, because Django imports this package before models can be imported.
 _EXPORTS = {
@@ -53,8 +53,8 @@ _EXPORTS = {
     "Ticket": "dispatching.ticket",
     "Unique": "core.limits",
     "adispatch": "dispatching.entry",
-    "batch": "flows.declaring",
-    "chain": "flows.declaring",
+    "batch": "features.flows.declaring",
+    "chain": "features.flows.declaring",
     "check_arguments": "core.checking",
     "check_options": "core.checking",
     "current_job": "core.attempt",
@@ -63,9 +63,9 @@ _EXPORTS = {
     "dispatch_sync": "execution.inline",
     "find_signed": "core.codec.references",
     "job": "core.functions",
-    "list_schedules": "scheduling.overview",
-    "run_now": "scheduling.overview",
-    "schedule": "scheduling.declaring",
+    "list_schedules": "features.schedules.overview",
+    "run_now": "features.schedules.overview",
+    "schedule": "features.schedules.declaring",
     "reference_to": "core.codec.references",
     "testing": "testing",
 }

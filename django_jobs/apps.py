@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobs.checks import check_mailers, check_settings
 from django_jobs.conf import get_settings
-from django_jobs.drivers.database import prepare_for_a_second_writer
+from django_jobs.db import prepare_for_a_second_writer
 from django_jobs.exceptions import InvalidSetting
 
 

@@ -46,12 +46,12 @@ def check_mailers(**kwargs: object) -> list[CheckMessage]:
 def _checks() -> Iterator[tuple[str, Callable[[], object]]]:
     # Imported here: this module loads before the models do.
     from django_jobs.core import registry
+    from django_jobs.core.context import get_carriers
     from django_jobs.core.options import options_from_settings
-    from django_jobs.core.surroundings import get_carriers
     from django_jobs.core.tracing import get_spans
     from django_jobs.dispatching.route import default_route
     from django_jobs.drivers import get_driver
-    from django_jobs.scheduling.declaring import declared, require_workable
+    from django_jobs.features.schedules.declaring import declared, require_workable
 
     for name in get_settings().connections:
         yield "E002", partial(get_driver, name)

@@ -17,7 +17,7 @@ from django_jobs.core.attempt import current_job
 from django_jobs.core.definition import as_bound
 from django_jobs.core.limits import selector
 from django_jobs.core.options import PARSERS
-from django_jobs.drivers.database.access import store_now, transact
+from django_jobs.db.access import store_now, transact
 from django_jobs.exceptions import Fail, InvalidOption, JobsError, JobTimeout, Release, Skip
 from django_jobs.models import Marker
 
@@ -38,7 +38,7 @@ class SkipIf:
         holds = selector(self.condition, list(definition.signature.parameters), definition.path)
         verdict = holds(definition.with_defaults(bound.arguments))
         if inspect.isawaitable(verdict):
-            verdict = current_job().host.run_async(partial(asyncio.wait_for, verdict, None))
+            verdict = current_job().environment.run_async(partial(asyncio.wait_for, verdict, None))
         if verdict:
             raise Skip("Its SkipIf condition held.")
         return call_next()

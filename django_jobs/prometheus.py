@@ -10,7 +10,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from django_jobs import parsing
-from django_jobs.drivers.database.access import explained
+from django_jobs.db.access import translate_errors
 from django_jobs.exceptions import StoreUnavailable
 from django_jobs.metrics import histogram
 from django_jobs.metrics.tiers import TOTAL
@@ -49,7 +49,7 @@ class JobsCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         statuses = read_status()
         try:
-            with explained():
+            with translate_errors():
                 stored = [_workers(statuses), *_queue_totals(), *_job_totals()]
         except StoreUnavailable:
             stored = []

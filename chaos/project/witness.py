@@ -12,8 +12,8 @@ from django_jobs.core.envelope import identify
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.broker.driver import BrokerDriver
 from django_jobs.drivers.broker.frames import unwrap
-from django_jobs.worker.traffic.clerk import Clerk
-from django_jobs.worker.traffic.feed import Feed
+from django_jobs.worker.completer import Completer
+from django_jobs.worker.fetcher import Fetcher
 from tests.support.journal import record
 
 _numbers = itertools.count()
@@ -39,8 +39,8 @@ def witnessed(key):
 def watch_waits():
     """No acknowledgement can pass a trip that the store holds up. A job with a record must be recorded first, too."""
     # Not an idle worker's trips, since a silent journal is what ends a run that is stuck.
-    _watch(Feed, "_make_trip", "trip", lambda feed: feed.unsettled)
-    _watch(Clerk, "_record", "recording", lambda clerk: True)
+    _watch(Fetcher, "_make_round_trip", "trip", lambda feed: feed.unsettled)
+    _watch(Completer, "_record", "recording", lambda clerk: True)
 
 
 def _watch(owner, name, event, matters):

@@ -8,7 +8,7 @@ from django.utils.translation import ngettext
 from django_jobs.admin.lists import ListAdmin
 from django_jobs.admin.pages import log
 from django_jobs.exceptions import JobsError
-from django_jobs.limits.clearing import clear_holds
+from django_jobs.features.limits.clearing import clear_holds
 from django_jobs.models import Hold
 
 

@@ -14,7 +14,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from django_jobs.admin.pages import COUNT_CAP, PageAdmin
-from django_jobs.drivers.database.access import get_dialect
+from django_jobs.db.access import get_dialect
 
 _MOST_CHOICES = 100
 

@@ -12,7 +12,7 @@ from django.utils.translation import ngettext
 
 from django_jobs.admin import formats
 from django_jobs.admin.pages import log
-from django_jobs.drivers.database.access import explained
+from django_jobs.db.access import translate_errors
 from django_jobs.exceptions import JobsError
 from django_jobs.models import FailedJob
 from django_jobs.operations.bulk import hand_over, is_large
@@ -67,7 +67,7 @@ def _report(request: HttpRequest, count: int, flag: int, text: str, subject: str
 @contextmanager
 def _reporting_errors(request: HttpRequest) -> Iterator[None]:
     try:
-        with explained():
+        with translate_errors():
             yield
     except JobsError as error:
         messages.error(request, _("Stopped early. The jobs that are still listed are unchanged. %s") % error)

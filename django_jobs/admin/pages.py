@@ -16,7 +16,7 @@ from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 from django.utils.translation import gettext_lazy as _
 
 from django_jobs.core.envelope import UNSTORABLE
-from django_jobs.drivers.database.access import explained
+from django_jobs.db.access import translate_errors
 from django_jobs.exceptions import JobsError
 from django_jobs.models import Batch, FailedJob, Hold, Overview, QueuedJob, Schedule, Worker
 
@@ -108,7 +108,7 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             if not self.may(request, codename):
                 raise PermissionDenied
             try:
-                with explained():
+                with translate_errors():
                     act(request)
             except JobsError as error:
                 messages.error(request, str(error))

@@ -9,9 +9,9 @@ from django_jobs.admin import formats
 from django_jobs.admin.pages import PageAdmin, posted
 from django_jobs.core.envelope import timestamp
 from django_jobs.exceptions import InvalidSchedule
+from django_jobs.features.schedules.declaring import declared
+from django_jobs.features.schedules.overview import run_now, summarise
 from django_jobs.models import Batch, FailedJob
-from django_jobs.scheduling.declaring import declared
-from django_jobs.scheduling.overview import run_now, summarise
 
 _OVERDUE_AFTER = 60
 _OUTCOMES = {

@@ -10,7 +10,7 @@ from django_jobs.admin import formats
 from django_jobs.admin.health import Finding
 from django_jobs.admin.pages import PageAdmin, page_number, pager, posted
 from django_jobs.conf import get_settings
-from django_jobs.drivers.database.access import explained
+from django_jobs.db.access import translate_errors
 from django_jobs.models import Worker
 from django_jobs.worker.controls import read_orders, request_restart
 
@@ -32,7 +32,7 @@ class WorkerAdmin(PageAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         self.require_view(request)
         number, orders = page_number(request, _PAGE), read_orders()
-        with explained() as dialect:
+        with translate_errors() as dialect:
             now = dialect.read_clock()
             ordered = Worker.objects.order_by(ExpressionWrapper(Q(alive_until__lte=now), BooleanField()), "host", "pid")
             workers = list(ordered[(number - 1) * _PAGE : number * _PAGE + 1])

@@ -17,7 +17,7 @@ from django_jobs.core.envelope import Envelope
 from django_jobs.exceptions import NoCurrentJob, RecordedError
 
 if TYPE_CHECKING:
-    from django_jobs.flows.current import RunningChain
+    from django_jobs.features.flows.current import RunningChain
     from django_jobs.models import Batch
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ def worker_name(pid: int) -> str:
     return f"{socket.gethostname()[:50]}:{pid}"
 
 
-class Host(Protocol):
+class Environment(Protocol):
     is_in_a_worker: bool
     marked_ahead: set[str] | None
 
@@ -44,12 +44,12 @@ class Attempt:
     additions = 0  # How often this run has done something that counts only if it succeeds, such as add a link.
     must_raise: Exception | None = None  # It ends the run, even if the job catches it.
 
-    def __init__(self, envelope: Envelope, connection: str, queue: str, host: Host) -> None:
+    def __init__(self, envelope: Envelope, connection: str, queue: str, environment: Environment) -> None:
         self.envelope = envelope
         self.connection = connection
         self.queue = queue
-        self.host = host
-        self.companions: dict[type, Any] | None = None
+        self.environment = environment
+        self.hooks: dict[type, Any] | None = None
 
     def __repr__(self) -> str:
         return f"<Attempt {self.attempt} of {self.name} {self.id}>"
@@ -70,7 +70,7 @@ class Attempt:
     @property
     def stopping(self) -> bool:
         """Whether the worker has been asked to stop, so that a long job can wind up."""
-        return self.host.stopping
+        return self.environment.stopping
 
     @property
     def worker(self) -> str:
@@ -86,12 +86,12 @@ class Attempt:
     @property
     def batch(self) -> Batch | None:
         """The nearest batch that the job is in, or the batch or chain that it is a callback of. Read afresh."""
-        return import_string("django_jobs.flows.current.batch_of")(self)  # type: ignore[no-any-return]
+        return import_string("django_jobs.features.flows.current.batch_of")(self)  # type: ignore[no-any-return]
 
     @property
     def chain(self) -> RunningChain | None:
         """The chain that the job is a link of."""
-        return import_string("django_jobs.flows.current.chain_of")(self)  # type: ignore[no-any-return]
+        return import_string("django_jobs.features.flows.current.chain_of")(self)  # type: ignore[no-any-return]
 
     @property
     def error(self) -> RecordedError | None:
@@ -107,26 +107,26 @@ class Attempt:
 
     def report_progress(self, done: float, total: float | None = None, message: str = "") -> None:
         """For the job's ticket, if it is tracked."""
-        import_string("django_jobs.tracking.progress.report")(self, done, total, message)
+        import_string("django_jobs.features.tracking.progress.report")(self, done, total, message)
 
     def walk(
         self, items: Iterable[T], *, name: str | None = None, key: Callable[[T], Any] | None = None
     ) -> Iterator[T]:
         """Loop over a queryset or sequence, carrying on from the last checkpoint of an earlier run."""
-        return import_string("django_jobs.tracking.walking.walk")(self, items, name, key)  # type: ignore[no-any-return]
+        return import_string("django_jobs.features.checkpoints.walking.walk")(self, items, name, key)  # type: ignore[no-any-return]
 
     def header(self, feature: str) -> Any:
         return self.envelope.get("features", {}).get(feature)
 
-    def companion(self, kind: Callable[[Attempt], T]) -> T:
-        """A feature's state for this run. The runner calls the hooks of Companion on it."""
-        self.companions = self.companions or {}
-        if kind not in self.companions:
-            self.companions[kind] = kind(self)  # type: ignore[index]
-        return self.companions[kind]  # type: ignore[index, no-any-return]
+    def hook(self, kind: Callable[[Attempt], T]) -> T:
+        """A feature's state for this run. The runner calls the hooks of Run hook on it."""
+        self.hooks = self.hooks or {}
+        if kind not in self.hooks:
+            self.hooks[kind] = kind(self)  # type: ignore[index]
+        return self.hooks[kind]  # type: ignore[index, no-any-return]
 
 
-class Companion:
+class RunHook:
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
 

@@ -16,7 +16,7 @@ _LARGEST = 2**53  # Of a counter or a time. Arithmetic on a larger one could ove
 
 # These keys come first and in this order, so that the supervisor can read them without parsing.
 HEAD = f'{{"v":{VERSION},'
-CAREFUL_HEAD = HEAD + '"careful":true,'
+ISOLATED_HEAD = HEAD + '"careful":true,'
 _ID_AND_NAME = re.compile(r'\{"v":\d+,(?:"careful":true,)?"id":"(\w{1,64})","job":"([ !#-\[\]-~]{1,255})"')
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 

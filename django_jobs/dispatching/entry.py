@@ -7,10 +7,10 @@ from typing import Any, Unpack, overload
 from asgiref.sync import sync_to_async
 
 from django_jobs import signals
+from django_jobs.core.context import LocaleWatch, capture_locale, carrying_context
 from django_jobs.core.definition import BoundJob, Dispatchable, as_bound
 from django_jobs.core.options import Options, parse_options
-from django_jobs.core.surroundings import LocaleWatch, capture_locale, carrying_context
-from django_jobs.dispatching.features import Composite, Parcel, State
+from django_jobs.dispatching.features import Composite, PendingJob, State
 from django_jobs.dispatching.records import conclude, enqueue
 from django_jobs.dispatching.route import Route, Router, new_id, new_ids, route_for
 from django_jobs.dispatching.sending import is_deferred, send, write_with_the_commit
@@ -41,14 +41,14 @@ def dispatch(job: Any, /, *misplaced: object, **options: Unpack[Options]) -> Tic
     if options:
         job = job.with_options(parse_options(options, "dispatch()"))
     route, job_id = route_for(job), new_id()
-    if route.stampers:
-        parcel = route.pack(job, job_id, capture_locale())
-        parcel.has_ticket = "track" in parcel.headers and is_deferred()
-        _send_parcels([parcel])
-        if parcel.duplicate_of:
-            return Ticket(parcel.duplicate_of, duplicate=True)
+    if route.header_builders:
+        pending = route.serialize_with_headers(job, job_id, capture_locale())
+        pending.has_ticket = "track" in pending.headers and is_deferred()
+        _send_with_records([pending])
+        if pending.duplicate_of:
+            return Ticket(pending.duplicate_of, duplicate=True)
     else:
-        send(route.connection, [route.seal(job, job_id, capture_locale())], after_commit=route.after_commit)
+        send(route.connection, [route.serialize(job, job_id, capture_locale())], after_commit=route.after_commit)
     if signals.job_dispatched.receivers:
         announce(job, job_id, route)
     return Ticket(job_id)
@@ -76,11 +76,11 @@ def dispatch_many(jobs: Iterable[Dispatchable], /, **options: Unpack[Options]) -
         if bound.definition is not definition or bound.options is not given:
             definition, given, route = bound.definition, bound.options, router.route(bound)
             messages = chunk.messages_for(route)
-        if route.stampers:
-            chunk.parcels.append(route.pack(bound, job_id, locale.capture()))
-            size += len(chunk.parcels[-1].message.body)
+        if route.header_builders:
+            chunk.pending_jobs.append(route.serialize_with_headers(bound, job_id, locale.capture()))
+            size += len(chunk.pending_jobs[-1].message.body)
         else:
-            messages.append(route.seal(bound, job_id, locale.capture()))
+            messages.append(route.serialize(bound, job_id, locale.capture()))
             size += len(messages[-1][1])
         if signals.job_dispatched.receivers:
             chunk.unannounced.append((bound, job_id, route))
@@ -95,7 +95,7 @@ def dispatch_many(jobs: Iterable[Dispatchable], /, **options: Unpack[Options]) -
 class _Chunk:
     def __init__(self) -> None:
         self._by_destination: dict[tuple[str, bool], list[Outgoing]] = {}
-        self.parcels: list[Parcel] = []
+        self.pending_jobs: list[PendingJob] = []
         self.unannounced: list[tuple[BoundJob, str, Route]] = []
         self.duplicates = 0
 
@@ -107,21 +107,21 @@ class _Chunk:
             if messages:
                 send(connection, messages.copy(), after_commit=after_commit)
                 messages.clear()
-        if self.parcels:
-            _send_parcels(self.parcels)
-        dropped = {parcel.id for parcel in self.parcels if parcel.duplicate_of}
+        if self.pending_jobs:
+            _send_with_records(self.pending_jobs)
+        dropped = {pending.id for pending in self.pending_jobs if pending.duplicate_of}
         self.duplicates += len(dropped)
         for job, job_id, route in self.unannounced:
             if job_id not in dropped:
                 announce(job, job_id, route)
-        self.parcels, self.unannounced = [], []
+        self.pending_jobs, self.unannounced = [], []
 
 
-def _send_parcels(parcels: Sequence[Parcel]) -> None:
+def _send_with_records(pending_jobs: Sequence[PendingJob]) -> None:
     def write() -> None:
-        for parcel in parcels:  # A deadlock runs this again.
-            parcel.state, parcel.duplicate_of = State.QUEUED, None
-        conclude(enqueue(parcels))
+        for pending in pending_jobs:  # A deadlock runs this again.
+            pending.state, pending.duplicate_of = State.QUEUED, None
+        conclude(enqueue(pending_jobs))
 
     write_with_the_commit(write)
 

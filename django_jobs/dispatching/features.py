@@ -22,17 +22,17 @@ from django_jobs.drivers.base import Outgoing
 from django_jobs.models import Batch, JobRecord
 
 State = JobRecord.State
-Stamp = Callable[[BoundJob], Any]
+HeaderBuilder = Callable[[BoundJob], Any]
 
 # In the order of their hooks: a dropped duplicate takes no other key, and a job takes a slot only if it will run.
 # It is also the order of their locks, which come after that of the job's record.
 _FEATURES = {
-    "flow": "django_jobs.flows.feature.FlowFeature",
-    "schedule": "django_jobs.scheduling.runs.ScheduleFeature",
-    "unique": "django_jobs.limits.uniqueness.UniqueFeature",
-    "debounce": "django_jobs.limits.debouncing.DebounceFeature",
-    "gates": "django_jobs.limits.gates.GatesFeature",
-    "track": "django_jobs.tracking.feature.TrackFeature",
+    "flow": "django_jobs.features.flows.feature.FlowFeature",
+    "schedule": "django_jobs.features.schedules.runs.ScheduleFeature",
+    "unique": "django_jobs.features.limits.uniqueness.UniqueFeature",
+    "debounce": "django_jobs.features.limits.debouncing.DebounceFeature",
+    "gates": "django_jobs.features.limits.gates.GatesFeature",
+    "track": "django_jobs.features.tracking.feature.TrackFeature",
     "atomic": "django_jobs.dispatching.features.AtomicFeature",
 }
 _BY_OPTION = {
@@ -48,7 +48,7 @@ shared_headers: ContextVar[dict[str, Any] | None] = ContextVar("django_jobs.shar
 
 
 @dataclass(slots=True)
-class Parcel:
+class PendingJob:
     """A job with features, on its way into a queue."""
 
     id: str
@@ -91,7 +91,7 @@ class Concluded(NamedTuple):
     outcome: str = ""
 
 
-class Halt(NamedTuple):
+class Veto(NamedTuple):
     """Why a job that was about to start does not. With neither `state` nor `delay`, only its message is dropped."""
 
     reason: str
@@ -104,18 +104,18 @@ class Halt(NamedTuple):
 class Feature:
     """Every hook but `stamper`, `start`, `started` and `sweep` is called inside a transaction."""
 
-    def stamper(self, definition: Definition, options: OptionValues, connection: str) -> Stamp | None:
+    def header_builder(self, definition: Definition, options: OptionValues, connection: str) -> HeaderBuilder | None:
         """A function that gives a job's header, as JSON values."""
         return lambda job: True
 
-    def admit(self, parcels: Sequence[Parcel]) -> None:
+    def admit(self, pending_jobs: Sequence[PendingJob]) -> None:
         """They are about to be queued."""
 
-    def start(self, attempt: Attempt, header: Any) -> Halt | None:
+    def start(self, attempt: Attempt, header: Any) -> Veto | None:
         """Its code is about to run, if no feature halts it."""
         return None
 
-    def started(self, attempt: Attempt, header: Any) -> Halt | None:
+    def started(self, attempt: Attempt, header: Any) -> Veto | None:
         """No feature halted it at `start`."""
         return None
 
@@ -138,7 +138,7 @@ class Feature:
         return ()
 
     def sweep(self) -> bool:
-        """Upkeep, about once a second in every worker, and in no transaction. True if there is more to do."""
+        """Maintenance, about once a second in every worker, and in no transaction. True if there is more to do."""
         return False
 
 
@@ -182,6 +182,8 @@ def unknown_features(names: Iterable[str]) -> set[str]:
     return set(names) - _FEATURES.keys()
 
 
-def stampers(definition: Definition, options: OptionValues, connection: str) -> dict[str, Stamp]:
+def header_builders(definition: Definition, options: OptionValues, connection: str) -> dict[str, HeaderBuilder]:
     wanted = features_among(feature for option, feature in _BY_OPTION.items() if options[option])
-    return {name: stamp for name, feature in wanted if (stamp := feature.stamper(definition, options, connection))}
+    return {
+        name: stamp for name, feature in wanted if (stamp := feature.header_builder(definition, options, connection))
+    }

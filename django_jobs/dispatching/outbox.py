@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from time import monotonic
 
 from django_jobs.conf import ConnectionSettings, cached_from_settings
+from django_jobs.db.access import get_dialect
+from django_jobs.db.sessions import extend_round_trip
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Message, Outgoing, PartlyPushed, Return
-from django_jobs.drivers.database.access import get_dialect
 from django_jobs.drivers.database.driver import DatabaseDriver
-from django_jobs.drivers.database.sessions import extend_trip
 
 _CHUNK = 1000
 
@@ -40,7 +40,7 @@ class Outbox:
             claimed, next_due = self.rows.exchange(pushed, queues, chunk if more else 0, hurried=hurried)
             pushed = self._push(claimed)
             relayed += len(pushed)
-            extend_trip(get_dialect())
+            extend_round_trip(get_dialect())
             is_wanted = relayed < at_least and monotonic() < deadline
             more = is_wanted and bool(pushed) and (len(pushed) == chunk or next_due == 0)
         return relayed

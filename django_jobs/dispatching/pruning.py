@@ -5,9 +5,9 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet
 
+from django_jobs.db.access import store_now, transact, translate_errors
 from django_jobs.dispatching.features import State
 from django_jobs.dispatching.subjects import KEPT_FOR
-from django_jobs.drivers.database.access import explained, store_now, transact
 from django_jobs.models import Batch, FailedJob, JobNote, JobRecord, JobSubject
 from django_jobs.models.paging import PAGE
 
@@ -16,7 +16,7 @@ _REPRIEVE = 86400
 
 def prune_some() -> int:
     """Delete a few pages of what is due. 0 means that nothing is left to look at."""
-    with explained():
+    with translate_errors():
         due = {"prune_at__lte": store_now()}
         reprieve = {"prune_at": store_now(_REPRIEVE)}
         handled = _delete_page(JobNote.objects.filter(**due)) + _prune_subjects()

@@ -8,12 +8,12 @@ from django.db import DatabaseError, DataError, InterfaceError, transaction
 
 from django_jobs.conf import get_settings
 from django_jobs.core import clock, envelope
-from django_jobs.dispatching.features import Concluded, End, Feature, Parcel, State, features_among
+from django_jobs.db.access import get_dialect, store_now
+from django_jobs.dispatching.features import Concluded, End, Feature, PendingJob, State, features_among
 from django_jobs.dispatching.sending import send
 from django_jobs.dispatching.statements import RECORDS, run, run_for
 from django_jobs.dispatching.subjects import index_subjects
 from django_jobs.drivers.base import Outgoing
-from django_jobs.drivers.database.access import get_dialect, store_now
 from django_jobs.exceptions import JobsError, UnreadableEnvelope
 from django_jobs.models import JobRecord
 from django_jobs.models.paging import pages
@@ -23,37 +23,39 @@ _IDENTITY = ("id", "name", "connection", "queue", "features")
 _COLUMNS = (*_IDENTITY, "state", "batch_id", "role", "position", "envelope", "delay", "round", "outcome", "copy")
 
 
-def enqueue(parcels: Sequence[Parcel]) -> list[End]:
+def enqueue(pending_jobs: Sequence[PendingJob]) -> list[End]:
     """Record new jobs, and queue those that nothing holds. Gives the ends of those that were skipped."""
-    ends = _admit([parcel for parcel in parcels if parcel.state == State.QUEUED], are_stored=False)
+    ends = _admit([pending for pending in pending_jobs if pending.state == State.QUEUED], are_stored=False)
     # No one will ask after a dropped duplicate, but a batch that must count it, or the holder of its ticket.
-    if kept := [parcel for parcel in parcels if parcel.state != State.SKIPPED or parcel.batch_id or parcel.has_ticket]:
+    if kept := [
+        pending for pending in pending_jobs if pending.state != State.SKIPPED or pending.batch_id or pending.has_ticket
+    ]:
         dialect = get_dialect()
         columns = ", ".join(map(dialect.connection.ops.quote_name, _COLUMNS))
-        dialect.bulk_insert(f"{JobRecord._meta.db_table} ({columns})", [_row(parcel) for parcel in kept])
-        index_subjects((parcel.id, parcel.message.body) for parcel in kept if "track" in parcel.headers)
-    send_queued(parcels)
+        dialect.bulk_insert(f"{JobRecord._meta.db_table} ({columns})", [_row(pending) for pending in kept])
+        index_subjects((pending.id, pending.message.body) for pending in kept if "track" in pending.headers)
+    send_queued(pending_jobs)
     return ends
 
 
-def _row(parcel: Parcel) -> tuple[object, ...]:
-    state = State.QUEUED if parcel.state == State.SKIPPED else parcel.state  # conclude() takes it from there.
-    queue, body, _, delay = parcel.message
-    identity = parcel.id, parcel.name, parcel.connection, queue, " ".join(parcel.headers)
-    place = int(state), parcel.batch_id, int(parcel.role), parcel.position
-    held = "" if state == State.QUEUED else body, None if parcel.keeps_due_time else delay
-    return *identity, *place, *held, 0, "", body if parcel.headers.get("track") == "full" else None
+def _row(pending: PendingJob) -> tuple[object, ...]:
+    state = State.QUEUED if pending.state == State.SKIPPED else pending.state  # conclude() takes it from there.
+    queue, body, _, delay = pending.message
+    identity = pending.id, pending.name, pending.connection, queue, " ".join(pending.headers)
+    place = int(state), pending.batch_id, int(pending.role), pending.position
+    held = "" if state == State.QUEUED else body, None if pending.keeps_due_time else delay
+    return *identity, *place, *held, 0, "", body if pending.headers.get("track") == "full" else None
 
 
-def requeue(parcels: Sequence[Parcel]) -> list[End]:
+def requeue(pending_jobs: Sequence[PendingJob]) -> list[End]:
     """Like enqueue(), for jobs that have their records."""
-    ends = _admit(parcels, are_stored=True)
-    for page in pages([parcel.id for parcel in parcels if parcel.state != State.PARKED]):
+    ends = _admit(pending_jobs, are_stored=True)
+    for page in pages([pending.id for pending in pending_jobs if pending.state != State.PARKED]):
         mark_queued(page)
-    for parcel in parcels:
-        if parcel.state == State.PARKED:
-            JobRecord.objects.filter(id=parcel.id).update(state=State.PARKED, envelope=parcel.message.body)
-    send_queued(parcels)
+    for pending in pending_jobs:
+        if pending.state == State.PARKED:
+            JobRecord.objects.filter(id=pending.id).update(state=State.PARKED, envelope=pending.message.body)
+    send_queued(pending_jobs)
     return ends
 
 
@@ -61,33 +63,39 @@ def mark_queued(ids: Collection[str]) -> None:
     run_for(ids, f"UPDATE {RECORDS} SET state = {State.QUEUED}, envelope = '' WHERE id IN (%s)")
 
 
-def _admit(parcels: Sequence[Parcel], *, are_stored: bool) -> list[End]:
-    for name, feature in features_among({name for parcel in parcels for name in parcel.headers}):
+def _admit(pending_jobs: Sequence[PendingJob], *, are_stored: bool) -> list[End]:
+    for name, feature in features_among({name for pending in pending_jobs for name in pending.headers}):
         if type(feature).admit is Feature.admit:
             continue
-        for page in pages([parcel for parcel in parcels if name in parcel.headers and parcel.state == State.QUEUED]):
+        for page in pages(
+            [pending for pending in pending_jobs if name in pending.headers and pending.state == State.QUEUED]
+        ):
             if are_stored:
                 _admit_stored(name, feature, page)
             else:
                 feature.admit(page)
-    return [End(parcel.id, State.SKIPPED, "It was a duplicate.") for parcel in parcels if parcel.state == State.SKIPPED]
+    return [
+        End(pending.id, State.SKIPPED, "It was a duplicate.")
+        for pending in pending_jobs
+        if pending.state == State.SKIPPED
+    ]
 
 
-def _admit_stored(name: str, feature: Feature, parcels: Sequence[Parcel]) -> None:
+def _admit_stored(name: str, feature: Feature, pending_jobs: Sequence[PendingJob]) -> None:
     """A damaged header must not undo the outcome that released its job. It is voided, so a worker fails the job."""
     try:
         with transaction.atomic(get_settings().database):
-            feature.admit(parcels)
+            feature.admit(pending_jobs)
     except Exception as error:
         if is_store_error(error):
             raise
-        for parcel in parcels:
-            parcel.state = State.QUEUED
-            if len(parcels) > 1:
-                _admit_stored(name, feature, [parcel])
+        for pending in pending_jobs:
+            pending.state = State.QUEUED
+            if len(pending_jobs) > 1:
+                _admit_stored(name, feature, [pending])
             else:
-                parcel.headers[name] = None
-                parcel.rewrite(0)
+                pending.headers[name] = None
+                pending.rewrite(0)
 
 
 def is_store_error(error: Exception) -> bool:
@@ -95,31 +103,31 @@ def is_store_error(error: Exception) -> bool:
     return isinstance(error, JobsError | DatabaseError | InterfaceError) and not isinstance(error, DataError)
 
 
-def send_queued(parcels: Sequence[Parcel]) -> None:
+def send_queued(pending_jobs: Sequence[PendingJob]) -> None:
     by_connection: dict[str, list[Outgoing]] = defaultdict(list)
-    for parcel in parcels:
-        if parcel.state == State.QUEUED and parcel.connection:  # A nested chain or batch has none.
-            by_connection[parcel.connection].append(parcel.message)
+    for pending in pending_jobs:
+        if pending.state == State.QUEUED and pending.connection:  # A nested chain or batch has none.
+            by_connection[pending.connection].append(pending.message)
     for connection, messages in by_connection.items():
         send(connection, messages, with_records=True)
 
 
-def reopened(job_id: str, connection: str, queue: str, body: str, delay: float | None = None) -> Parcel:
-    """A parcel from stored text. With a `delay`, that counts from now. Without, it keeps its due time."""
+def reopened(job_id: str, connection: str, queue: str, body: str, delay: float | None = None) -> PendingJob:
+    """A pending job from stored text. With a `delay`, that counts from now. Without, it keeps its due time."""
     try:
         stored = envelope.loads(body)
     except UnreadableEnvelope:
         # A worker will fail it, and needs its id to end its record.
         if envelope.identify(body)[0] != job_id:
             body = f'{envelope.HEAD}"id":"{job_id}","job":"(unreadable)" {body}'
-        return Parcel(job_id, "", connection, Outgoing(queue, body), {})
+        return PendingJob(job_id, "", connection, Outgoing(queue, body), {})
     if delay is None:
         delay = max(0, stored.get("due_again", stored["due"]) / 1000 - clock.time())
     else:
         stored["due"] = envelope.timestamp(delay)
         body = envelope.dumps(stored)
     message = Outgoing(queue, body, stored.get("priority", 0), delay)
-    return Parcel(job_id, stored["job"], connection, message, stored.get("features", {}))
+    return PendingJob(job_id, stored["job"], connection, message, stored.get("features", {}))
 
 
 def conclude(ends: Sequence[End], before_features: Callable[[], object] | None = None) -> set[str]:

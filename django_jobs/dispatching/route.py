@@ -8,13 +8,13 @@ from typing import Any
 
 from django_jobs.conf import cached_from_settings, get_settings
 from django_jobs.core import clock, codec, envelope
+from django_jobs.core.context import capture_context, get_carriers
 from django_jobs.core.definition import NO_OPTIONS, BoundJob, Definition
 from django_jobs.core.encryption import encrypt, get_cipher
 from django_jobs.core.loading import signed_loader
 from django_jobs.core.options import OptionValues, layer, options_from_settings, resolve, seconds_until
-from django_jobs.core.surroundings import capture_context, get_carriers
 from django_jobs.core.tracing import get_spans
-from django_jobs.dispatching.features import Parcel, shared_headers, stampers
+from django_jobs.dispatching.features import PendingJob, header_builders, shared_headers
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Outgoing
 from django_jobs.exceptions import InvalidJob, InvalidOption, InvalidSetting, UnencodableArgument
@@ -54,14 +54,14 @@ class Route:
         except InvalidOption as error:
             raise InvalidOption(f"{definition.path}: {error}") from None
         self.after_commit: bool = options["after_commit"]
-        self.stampers = stampers(definition, options, self.connection)
+        self.header_builders = header_builders(definition, options, self.connection)
         self._delay = options["delay"]
         self.has_due_time = isinstance(self._delay, datetime)
         self._encrypts = options["encrypt"] and get_cipher()
         self._has_carriers = bool(get_carriers())
         self._spans = get_spans()
         self._owner, self._encode = definition.path, definition.encode
-        self._head = envelope.CAREFUL_HEAD if options["max_crashes"] == 0 else envelope.HEAD
+        self._head = envelope.ISOLATED_HEAD if options["max_crashes"] == 0 else envelope.HEAD
         self._fixed = f'"job":{json.dumps(definition.name)}'
         if definition.loader:
             self._fixed += f',"loader":{json.dumps(signed_loader(definition.name, definition.loader))}'
@@ -70,7 +70,7 @@ class Route:
         if travelling := {name: value for name, value in given.items() if name not in _FOR_SENDING}:
             self._fixed += f',"options":{codec.encode_named(travelling, self._owner, "option", code=True)}'
 
-    def seal(self, job: BoundJob, job_id: str, members: str) -> Outgoing:
+    def serialize(self, job: BoundJob, job_id: str, members: str) -> Outgoing:
         """`members` are more of the envelope's JSON, its locale at least."""
         if job.definition.is_displaced:
             raise InvalidJob(
@@ -95,13 +95,13 @@ class Route:
             raise UnencodableArgument(f"{self._owner}: with the argument {largest}, the job {codec.TOO_LARGE}.")
         return tuple.__new__(Outgoing, (self.queue, body, self.priority, delay))  # A third of Outgoing()'s cost.
 
-    def pack(self, job: BoundJob, job_id: str, locale: str, **headers: Any) -> Parcel:
-        """seal(), for a job with features."""
+    def serialize_with_headers(self, job: BoundJob, job_id: str, locale: str, **headers: Any) -> PendingJob:
+        """serialize(), for a job with features."""
         headers.update(shared_headers.get() or ())
-        for name, stamp in self.stampers.items():
+        for name, stamp in self.header_builders.items():
             headers[name] = stamp(job)
-        message = self.seal(job, job_id, f'{locale},"features":{envelope.compact_json(headers)}')
-        return Parcel(job_id, job.name, self.connection, message, headers)
+        message = self.serialize(job, job_id, f'{locale},"features":{envelope.compact_json(headers)}')
+        return PendingJob(job_id, job.name, self.connection, message, headers)
 
 
 @cached_from_settings

@@ -11,11 +11,11 @@ from typing import Any
 from django.core.exceptions import SynchronousOnlyOperation
 
 from django_jobs.conf import get_settings
+from django_jobs.db.access import get_dialect, transact, translate_errors
+from django_jobs.db.transactions import after_commits, all_or_none, is_manual, open_transactions
 from django_jobs.dispatching.outbox import get_outbox
-from django_jobs.dispatching.transactions import after_commits, all_or_none, is_manual, open_transactions
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver, Outgoing, PartlyPushed
-from django_jobs.drivers.database.access import explained, get_dialect, transact
 from django_jobs.exceptions import StoreUnavailable
 
 logger = logging.getLogger("django_jobs.dispatch")
@@ -48,7 +48,7 @@ def write_with_the_commit(write: Callable[[], object], *, repeatable: bool = Tru
         if repeatable and not get_dialect().connection.in_atomic_block:
             transact(write, urgent=True)
         else:
-            with explained(), all_or_none():
+            with translate_errors(), all_or_none():
                 write()
 
     if is_deferred():

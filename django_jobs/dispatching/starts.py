@@ -7,9 +7,9 @@ tenth of a second is unmarked, and only then handed out again. So a job that sho
 from collections.abc import Callable, Iterable, Sequence
 
 from django_jobs.core.envelope import identify
+from django_jobs.db.access import get_dialect
 from django_jobs.dispatching.features import State
 from django_jobs.dispatching.statements import MARKERS, RECORDS, run, run_for
-from django_jobs.drivers.database.access import get_dialect
 from django_jobs.models import JobRecord, Marker
 
 _QUEUED, _RUNNING, _SUCCEEDED = int(State.QUEUED), int(State.RUNNING), int(State.SUCCEEDED)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from django_jobs.drivers.database.access import get_dialect
+from django_jobs.db.access import get_dialect
 from django_jobs.models import Batch, Hold, JobRecord, Marker
 
 BATCHES, HOLDS, MARKERS, RECORDS = (model._meta.db_table for model in (Batch, Hold, Marker, JobRecord))

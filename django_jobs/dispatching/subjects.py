@@ -12,7 +12,7 @@ from django.db import router
 from django.db.models import Model
 
 from django_jobs.core import codec, envelope
-from django_jobs.drivers.database.access import store_now
+from django_jobs.db.access import store_now
 from django_jobs.exceptions import JobsError
 from django_jobs.models import JobSubject
 

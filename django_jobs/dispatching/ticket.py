@@ -15,11 +15,11 @@ from django_jobs import drivers, parsing
 from django_jobs.core import codec
 from django_jobs.core.attempt import running
 from django_jobs.core.encryption import decrypt
+from django_jobs.db.access import translate_errors
+from django_jobs.db.transactions import despite_deadlocks, open_transactions
 from django_jobs.dispatching.features import End, State
 from django_jobs.dispatching.history import JobHistory
 from django_jobs.dispatching.records import conclude, state_of
-from django_jobs.dispatching.transactions import despite_deadlocks, open_transactions
-from django_jobs.drivers.database.access import explained
 from django_jobs.exceptions import InvalidJob, InvalidOption, JobCancelled, JobFailed, NotTracked, UnencodableArgument
 from django_jobs.models import FailedJob, JobNote, JobRecord, Marker
 
@@ -90,7 +90,7 @@ class Ticket:
         if not body:
             raise NotTracked(f"The job {self.id} has no history. Dispatch it with track='full'.")
         if state == State.FAILED:
-            with explained():
+            with translate_errors():
                 body = FailedJob.objects.filter(job_id=self.id).values_list("envelope", flat=True).first() or body
         lines = f"{starts or ''}{last_start or ''}"
         return JobHistory.from_columns(_STATUSES.get(state, "waiting"), body, lines, finished_at)
@@ -156,7 +156,7 @@ class Ticket:
 
     def _read(self, *columns: str) -> tuple[Any, ...]:
         is_id = isinstance(self.id, str) and self.id.isalnum() and self.id.isascii()
-        with explained():
+        with translate_errors():
             row = is_id and JobRecord.objects.filter(id=self.id).values_list("features", *columns).first()
         if not row or "track" not in row[0].split():
             raise NotTracked(

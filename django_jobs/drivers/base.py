@@ -45,17 +45,17 @@ class Return(NamedTuple):
     """A reserved message on its way back to the queue.
 
     With a `body` it goes to the back, as a first delivery. Without, it keeps its place and the `starts` that it
-    was claimed with; `careful` makes it a redelivery if it was not one.
+    was claimed with; `isolated` makes it a redelivery if it was not one.
     """
 
     message: Message
     body: str | None = None
     delay: float = 0.0
-    careful: bool = False
+    isolated: bool = False
 
     @property
     def starts(self) -> int | None:
-        return self.message.starts or 0 if self.careful else self.message.starts
+        return self.message.starts or 0 if self.isolated else self.message.starts
 
 
 class QueueStats(NamedTuple):

@@ -4,16 +4,16 @@ from django.db import IntegrityError, transaction
 
 from django_jobs.conf import get_settings
 from django_jobs.core.envelope import Envelope, ErrorRecord
+from django_jobs.db.access import transact, translate_errors
 from django_jobs.dispatching.features import End, State
 from django_jobs.dispatching.records import conclude, standing_of
 from django_jobs.dispatching.subjects import index_subjects
-from django_jobs.drivers.database.access import explained, transact
 from django_jobs.execution.errors import storable
 from django_jobs.models import FailedJob, JobRecord
 
 
 def has_failed(job_id: str) -> bool:
-    with explained():
+    with translate_errors():
         return FailedJob.objects.filter(job_id=job_id).exists()
 
 

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Unpack
 
+from django_jobs.core.context import capture_locale
 from django_jobs.core.definition import Dispatchable, as_bound
 from django_jobs.core.envelope import identify
 from django_jobs.core.options import Options, parse_options
-from django_jobs.core.surroundings import capture_locale
+from django_jobs.db.access import transact
 from django_jobs.dispatching.features import End, State
 from django_jobs.dispatching.records import conclude
 from django_jobs.dispatching.route import new_id, route_for
 from django_jobs.drivers.base import Claim, Driver, Message, Outgoing, QueueStats, Return
-from django_jobs.drivers.database.access import transact
 from django_jobs.exceptions import DeadlinePassed, StoreUnavailable
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
 from django_jobs.execution.runner import Runner
 
 MOST_RUNS = 100
@@ -33,8 +33,8 @@ def dispatch_sync(job: Dispatchable, /, **options: Unpack[Options]) -> Any:
     """Run a job here and now, once, and give its result or raise its exception."""
     bound = as_bound(job).with_options(parse_options(options, "dispatch_sync()"))
     route = route_for(bound)
-    message = route.seal(bound, new_id(), capture_locale())
-    return Runner(route.connection, Host()).call(message.queue, message.body)
+    message = route.serialize(bound, new_id(), capture_locale())
+    return Runner(route.connection, Environment()).call(message.queue, message.body)
 
 
 class SyncDriver(Driver):
@@ -51,7 +51,7 @@ class SyncDriver(Driver):
         try:
             while waiting:
                 driver, message = waiting[0]
-                driver._run_to_the_end(Runner(driver.name, Host()), message.queue, message.body)
+                driver._run_to_the_end(Runner(driver.name, Environment()), message.queue, message.body)
                 waiting.popleft()
         except KeyboardInterrupt:
             # No worker will come for them, so their keys and batches would stay as they are for good.

@@ -10,12 +10,12 @@ from django.db import DatabaseError, InterfaceError, OperationalError
 
 from django_jobs.core import codec
 from django_jobs.core.encryption import encrypt
-from django_jobs.dispatching.features import End, Halt, State, features_among
+from django_jobs.db.access import get_dialect, transact
+from django_jobs.db.transactions import all_or_none, is_manual, open_transactions
+from django_jobs.dispatching.features import End, State, Veto, features_among
 from django_jobs.dispatching.records import conclude, is_store_error, stand_aside, standing_of, state_of
-from django_jobs.dispatching.transactions import all_or_none, is_manual, open_transactions
-from django_jobs.drivers.database.access import get_dialect, transact
 from django_jobs.exceptions import JobsError, Release, TransactionBroken, UnencodableArgument, UnreadableEnvelope
-from django_jobs.execution.aftermath import Aftermath
+from django_jobs.execution.error_handling import ErrorHandler
 from django_jobs.execution.errors import type_name
 from django_jobs.execution.outcome import (
     ALREADY_ENDED,
@@ -58,7 +58,7 @@ class Recorded:
         return self._or_postponed(lambda: self._check(is_atomic))
 
     def _check(self, is_atomic: bool) -> Outcome | None:
-        state, is_outdated = self.run.host.briefly(standing_of, self.run.stored)
+        state, is_outdated = self.run.environment.with_deadline(standing_of, self.run.stored)
         if state is None and is_atomic:
             # Its record was written with its dispatch, and is pruned only once it has finished.
             self.run.log(logging.WARNING, "is atomic and has no record, so it has run already or was never committed.")
@@ -75,34 +75,34 @@ class Recorded:
         for hook in ("start", "started"):
             for name, feature in self._features:
                 try:
-                    halt = self.run.host.briefly(getattr(feature, hook), self.attempt, self.headers[name])
+                    veto = self.run.environment.with_deadline(getattr(feature, hook), self.attempt, self.headers[name])
                 except Exception as error:
                     if is_store_error(error):
                         raise
                     damage = damaged_header(name)
                     damage.__cause__ = error
-                    return Aftermath(self.run).fail(damage)
-                if halt:
-                    return self._halt(halt)
+                    return ErrorHandler(self.run).fail(damage)
+                if veto:
+                    return self._veto(veto)
         return None
 
-    def _halt(self, halt: Halt) -> Outcome:
-        if halt.stands_aside:
+    def _veto(self, veto: Veto) -> Outcome:
+        if veto.stands_aside:
             transact(partial(stand_aside, [self.attempt.id]))
-        if halt.delay is not None:
-            return Outcome(Ending.POSTPONED, halt.reason, delay=halt.delay)
-        if halt.state is None:
-            return Outcome(Ending.PARKED if halt.is_parked else Ending.DISCARDED, halt.reason)
-        transact(partial(conclude, [End(self.attempt.id, halt.state, halt.reason)]))
-        self.run.notify_discarded(halt.reason)
-        return Outcome(Ending.DISCARDED, halt.reason)
+        if veto.delay is not None:
+            return Outcome(Ending.POSTPONED, veto.reason, delay=veto.delay)
+        if veto.state is None:
+            return Outcome(Ending.PARKED if veto.is_parked else Ending.DISCARDED, veto.reason)
+        transact(partial(conclude, [End(self.attempt.id, veto.state, veto.reason)]))
+        self.run.notify_discarded(veto.reason)
+        return Outcome(Ending.DISCARDED, veto.reason)
 
     def _or_postponed(self, step: Callable[[], Outcome | None]) -> Outcome | None:
         try:
             return step()
         except _STORE_ERRORS as error:
             self.run.log(logging.WARNING, f"is postponed, since its record is out of reach. {error}")
-            self.run.host.clean_up()
+            self.run.environment.clean_up()
             return Outcome(Ending.POSTPONED, "its record is out of reach", delay=STORE_RETRY_DELAY)
 
     def atomically(self, handler: Callable[[], Any]) -> Any:
@@ -117,7 +117,7 @@ class Recorded:
                 is_in_handler = False
                 if connection.needs_rollback:
                     raise TransactionBroken("The job's transaction was marked for rollback, so its writes are undone.")
-                self.run.host.require_uninterrupted()
+                self.run.environment.require_uninterrupted()
                 if not self._conclude(self.encoded(result)):
                     raise _LostTheRace
         except _LostTheRace:
@@ -147,17 +147,17 @@ class Recorded:
     def succeeded(self, encoded: str) -> Outcome:
         if self.decided:
             return self.decided
-        if not (self.attempt.companions or len(encoded) > _SMALL_RESULT or self.run.host.is_callers_thread):
+        if not (self.attempt.hooks or len(encoded) > _SMALL_RESULT or self.run.environment.is_callers_thread):
             return Outcome(Ending.SUCCEEDED, result=encoded) if encoded else UNCONCLUDED
         return self._persistently(lambda: self._conclude(encoded)) or SUCCEEDED
 
     def _conclude(self, encoded_result: str) -> bool:
-        def commit_companions() -> None:
-            for companion in (self.attempt.companions or {}).values():
-                companion.commit()
+        def commit_hooks() -> None:
+            for hook in (self.attempt.hooks or {}).values():
+                hook.commit()
 
         end = End(self.attempt.id, State.SUCCEEDED, encoded_result)
-        return self.attempt.id in conclude([end], commit_companions)
+        return self.attempt.id in conclude([end], commit_hooks)
 
     def encoded(self, result: Any) -> str:
         if result is None or self.decided or "track" not in self.headers:
@@ -179,7 +179,7 @@ class Recorded:
             return (
                 self._persistently(lambda: conclude([End(self.attempt.id, State.SKIPPED, outcome.detail)])) or outcome
             )
-        if outcome.is_final or not self.run.host.holds_lease():
+        if outcome.is_final or not self.run.environment.holds_lease():
             return outcome
         try:
             return transact(self._suspend) or outcome
@@ -198,13 +198,13 @@ class Recorded:
 
     def _persistently(self, work: Callable[[], object]) -> Outcome | None:
         """Only this process knows what there is to store. If it cannot be stored, the job must run again."""
-        deadline = time.monotonic() + (0 if self.run.host.is_callers_thread else _KEEP_TRYING_FOR)
+        deadline = time.monotonic() + (0 if self.run.environment.is_callers_thread else _KEEP_TRYING_FOR)
         while True:
             try:
                 transact(work)
                 return None
             except _STORE_ERRORS as error:
-                self.run.host.clean_up()
+                self.run.environment.clean_up()
                 if time.monotonic() > deadline:
                     self.run.log(logging.ERROR, f"will run again, since its outcome could not be stored. {error}")
                     return Outcome(Ending.POSTPONED, "its outcome could not be stored", delay=STORE_RETRY_DELAY)

@@ -12,13 +12,13 @@ from django.dispatch import Signal
 
 from django_jobs import signals
 from django_jobs.core.attempt import Attempt, running
+from django_jobs.core.context import restore_context
 from django_jobs.core.definition import Definition
 from django_jobs.core.encryption import stored_arguments
 from django_jobs.core.envelope import printable
 from django_jobs.core.options import Middleware
-from django_jobs.core.surroundings import restore_context
 from django_jobs.core.tracing import get_spans
-from django_jobs.dispatching.transactions import all_or_none
+from django_jobs.db.transactions import all_or_none
 from django_jobs.exceptions import (
     Interruption,
     JobsError,
@@ -28,8 +28,8 @@ from django_jobs.exceptions import (
     UnknownJob,
     UnreadableEnvelope,
 )
+from django_jobs.execution.environment import Environment
 from django_jobs.execution.errors import without_message
-from django_jobs.execution.host import Host
 from django_jobs.execution.policy import Policy
 
 logger = logging.getLogger("django_jobs.job")
@@ -45,12 +45,26 @@ class Unloadable(Exception):
 
 
 class Run:
-    __slots__ = ("_clean", "_definition", "around_handler", "attempt", "encode_result", "host", "policy", "stored")
+    __slots__ = (
+        "_clean",
+        "_definition",
+        "around_handler",
+        "attempt",
+        "encode_result",
+        "environment",
+        "policy",
+        "stored",
+    )
 
     def __init__(
-        self, host: Host, attempt: Attempt, clean: Context, definition: Definition | JobsError, policy: Policy
+        self,
+        environment: Environment,
+        attempt: Attempt,
+        clean: Context,
+        definition: Definition | JobsError,
+        policy: Policy,
     ) -> None:
-        self.host = host
+        self.environment = environment
         self.attempt = attempt
         self.stored = attempt.envelope
         self.policy = policy
@@ -70,24 +84,24 @@ class Run:
                 return self._clean.copy().run(spans.run, self.attempt, partial(self._as_job_code, self._handle))
             return self._clean.copy().run(self._as_job_code, self._handle)
         finally:
-            if self.attempt.companions:
-                for companion in self.attempt.companions.values():
-                    self.afterwards("checkpoint or progress", companion.close)
+            if self.attempt.hooks:
+                for hook in self.attempt.hooks.values():
+                    self.afterwards("checkpoint or progress", hook.close)
 
     def _as_job_code(self, action: Callable[[], Any]) -> Any:
-        host = self.host
+        environment = self.environment
         running.set(self.attempt)
         error: BaseException | None = None
         try:
             try:
-                host.arm(self.policy.timeout)
+                environment.arm(self.policy.timeout)
                 result = self._in_its_context(action) if "context" in self.stored else action()
             finally:
-                interruption = host.disarm()
+                interruption = environment.disarm()
         except BaseException as raised:
             error = raised
-            interruption = host.disarm()  # Again, since the interruption may have landed in the first call.
-        left_open = host.clean_up()
+            interruption = environment.disarm()  # Again, since the interruption may have landed in the first call.
+        left_open = environment.clean_up()
         # A job that swallows its interruption has still been cut short, unless it chose to be released.
         if interruption is not None and not isinstance(error, Release):
             if isinstance(error, Interruption):
@@ -144,7 +158,7 @@ class Run:
             return self._through(middleware[1:], definition, job)
 
         if any(map(iscoroutinefunction, (first, inspect.unwrap(first), type(first).__call__))):
-            return self._awaited(first(job, sync_to_async(partial(self.host.off_loop, call_next))))
+            return self._awaited(first(job, sync_to_async(partial(self.environment.off_loop, call_next))))
         return first(job, call_next)
 
     def _call(self, definition: Definition, job: Any) -> Any:
@@ -156,7 +170,7 @@ class Run:
 
     def _awaited(self, result: Any) -> Any:
         """Looking at the result also catches an async handler behind a plain decorator."""
-        return self.host.run_async(partial(_await, result)) if inspect.iscoroutine(result) else result
+        return self.environment.run_async(partial(_await, result)) if inspect.iscoroutine(result) else result
 
     def call_failure_hooks(self, error: BaseException) -> None:
         if isinstance(self._definition, Definition) and (hook := self._definition.failure_hook()):

@@ -6,13 +6,13 @@ from typing import Any
 from django_jobs import signals
 from django_jobs.core import codec, envelope, loading
 from django_jobs.core.attempt import Attempt
+from django_jobs.core.context import CleanContexts
 from django_jobs.core.definition import NO_OPTIONS, Definition
 from django_jobs.core.options import OptionValues, layer, options_from_settings, parse_options, resolve
-from django_jobs.core.surroundings import CleanContexts
 from django_jobs.dispatching.features import unknown_features
 from django_jobs.exceptions import InvalidOption, Release, Skip, TransactionBroken, UnknownJob, UnreadableEnvelope
-from django_jobs.execution.aftermath import Aftermath, set_aside
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
+from django_jobs.execution.error_handling import ErrorHandler, store_unreadable
 from django_jobs.execution.outcome import ALREADY_ENDED, SUCCEEDED, History, Outcome
 from django_jobs.execution.policy import Policy
 from django_jobs.execution.recorded import Recorded, damaged_header
@@ -22,9 +22,9 @@ from django_jobs.execution.run import Run, Unloadable
 class Runner:
     """Belongs to one thread."""
 
-    def __init__(self, connection: str, host: Host, flags: OptionValues = NO_OPTIONS) -> None:
+    def __init__(self, connection: str, environment: Environment, flags: OptionValues = NO_OPTIONS) -> None:
         self.connection = connection
-        self.host = host
+        self.environment = environment
         self._shared = layer(options_from_settings(connection), flags)
         self._policies: dict[Definition, Policy] = {}
         self._clean_context = CleanContexts().with_locale
@@ -33,7 +33,7 @@ class Runner:
         try:
             run = self._prepare(queue, body)
         except UnreadableEnvelope as error:
-            return set_aside(self.connection, queue, body, error)
+            return store_unreadable(self.connection, queue, body, error)
         if "features" not in run.stored:
             return self._review(run, history) or self._handle(run, None)
         recorded = Recorded(run)
@@ -47,7 +47,7 @@ class Runner:
         return recorded.settle(self._handle(run, recorded))
 
     def _review(self, run: Run, history: History | None) -> Outcome | None:
-        return Aftermath(run).review(history) if history or "due_again" in run.stored else None
+        return ErrorHandler(run).review(history) if history or "due_again" in run.stored else None
 
     def _handle(self, run: Run, recorded: Recorded | None) -> Outcome:
         if recorded:
@@ -60,13 +60,13 @@ class Runner:
             if recorded and recorded.was_rolled_back():
                 raise TransactionBroken("Middleware rolled back the job's transaction, so its writes are undone.")
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and self.host.is_callers_thread:
+            if isinstance(error, KeyboardInterrupt) and self.environment.is_callers_thread:
                 raise
             raised = error
         # Outside the except block, or a hook's own error would carry the job's into the log.
         if raised is not None:
             if not (recorded and recorded.decided):
-                return Aftermath(run).raised(raised)
+                return ErrorHandler(run).raised(raised)
             run.log(logging.ERROR, "raised after its transaction had ended, which changes nothing.", raised)
         if recorded and recorded.decided is ALREADY_ENDED:
             return ALREADY_ENDED
@@ -79,7 +79,7 @@ class Runner:
         try:
             result = run.handle()
         except Unloadable as unloadable:
-            if Aftermath(run).is_to_be_dropped(unloadable.error):
+            if ErrorHandler(run).is_to_be_dropped(unloadable.error):
                 return None
             raise unloadable.error from None
         except Skip as skip:
@@ -94,7 +94,7 @@ class Runner:
         return result
 
     def give_up(self, queue: str, body: str, error: Exception) -> Outcome:
-        return Aftermath(self._prepare(queue, body)).fail(error)
+        return ErrorHandler(self._prepare(queue, body)).fail(error)
 
     def _prepare(self, queue: str, body: str) -> Run:
         stored = envelope.loads(body)
@@ -102,11 +102,11 @@ class Runner:
             clean = self._clean_context(*stored["locale"])
         except (LookupError, ValueError, OSError, OverflowError):
             raise UnreadableEnvelope("This worker does not know the job's language or time zone.") from None
-        attempt = Attempt(stored, self.connection, queue, self.host)
+        attempt = Attempt(stored, self.connection, queue, self.environment)
         try:
-            return Run(self.host, attempt, clean, *self._find(stored))
+            return Run(self.environment, attempt, clean, *self._find(stored))
         except (UnknownJob, UnreadableEnvelope) as error:
-            return Run(self.host, attempt, clean, error, Policy(self._shared))
+            return Run(self.environment, attempt, clean, error, Policy(self._shared))
 
     def _find(self, stored: envelope.Envelope) -> tuple[Definition, Policy]:
         definition = loading.definition_of(stored)

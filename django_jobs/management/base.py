@@ -9,7 +9,7 @@ from django.core.management.base import BaseCommand, CommandError
 
 from django_jobs import parsing
 from django_jobs.conf import get_settings
-from django_jobs.drivers.database.access import explained
+from django_jobs.db.access import translate_errors
 from django_jobs.exceptions import InvalidSetting, JobsError, StoreUnavailable
 from django_jobs.management.terminal import progress_line
 from django_jobs.operations.tables import Progress
@@ -32,7 +32,7 @@ class JobsCommand(BaseCommand):
 
     def execute(self, *args: Any, **options: Any) -> Any:
         try:
-            with explained():
+            with translate_errors():
                 return super().execute(*args, **options)
         except JobsError as error:
             raise CommandError(str(error)) from error

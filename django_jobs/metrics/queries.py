@@ -7,7 +7,7 @@ from django.db.models import Max, Min, Sum
 
 from django_jobs import parsing
 from django_jobs.core.envelope import timestamp
-from django_jobs.drivers.database.access import explained
+from django_jobs.db.access import translate_errors
 from django_jobs.metrics import histogram
 from django_jobs.metrics.tiers import JOB_TIERS, LATELY, QUEUE_TIERS, Tier
 from django_jobs.models import JobMetric, QueueMetric
@@ -41,7 +41,7 @@ def series(span: str, connection: str | None = None, queue: str | None = None) -
     rows = QueueMetric.objects.filter(seconds=tier.seconds, at__gte=starts[0], **only).values_list("at")
     sums: list[Any] = [Sum(column) for column in ("succeeded", "retried", "failed", "waits", "wait_sum")]
     points = {}
-    with explained():
+    with translate_errors():
         for at, succeeded, retried, failed, waits, wait_sum, wait_max in rows.annotate(*sums, Max("wait_max")):
             mean, longest = (wait_sum / waits, wait_max) if waits else (None, None)
             points[at] = Point(at, tier.seconds, succeeded, retried, failed, mean, longest)
@@ -53,7 +53,7 @@ def by_job(span: str) -> list[JobSummary]:
     tier = _tier(span, JOB_TIERS)
     rows = JobMetric.objects.filter(seconds=tier.seconds, at__gte=tier.start(timestamp(-tier.kept_for)))
     totals: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
-    with explained():
+    with translate_errors():
         for name, succeeded, retried, failed, times in rows.values_list(
             "name", "succeeded", "retried", "failed", "histogram"
         ):
@@ -74,7 +74,7 @@ def rates() -> dict[tuple[str, str], float]:
     now = timestamp()
     rows = QueueMetric.objects.filter(seconds=LATELY.seconds, at__gte=now - LATELY.kept_for * 1000)
     grouped = rows.values_list("connection", "queue").annotate(Sum("succeeded"), Sum("failed"), Min("at"))
-    with explained():
+    with translate_errors():
         return {
             (connection, queue): (succeeded + failed) / max(LATELY.seconds, (now - since) / 1000)
             for connection, queue, succeeded, failed, since in grouped

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from django_jobs.core.envelope import timestamp
-from django_jobs.drivers.database.access import transact
+from django_jobs.db.access import transact
 from django_jobs.metrics.counts import Counts, JobCounts, QueueCounts, Report, entry
 from django_jobs.metrics.tiers import JOB_TIERS, LATELY, QUEUE_TIERS, TOTAL, Tier
 from django_jobs.metrics.turns import take_turn

@@ -1,7 +1,7 @@
 import django.utils.timezone
 from django.db import migrations, models
 
-from django_jobs.drivers.database.schema import tune_tables
+from django_jobs.db.schema import tune_tables
 
 
 class Migration(migrations.Migration):

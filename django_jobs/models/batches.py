@@ -13,7 +13,7 @@ from django_jobs.models.base import JobsManager, JobsModel
 from django_jobs.models.failed import FailedJob
 
 if TYPE_CHECKING:
-    from django_jobs.flows.declaring import Member
+    from django_jobs.features.flows.declaring import Member
 
 
 class Batch(JobsModel):
@@ -76,11 +76,11 @@ class Batch(JobsModel):
     # By name, since flows are a layer above the models.
     def add(self, jobs: Iterable[Member] | Member) -> int:
         """Add members and count them. Raises BatchFinished once it has finished or been cancelled."""
-        return import_string("django_jobs.flows.filling.add")(self, jobs)  # type: ignore[no-any-return]
+        return import_string("django_jobs.features.flows.filling.add")(self, jobs)  # type: ignore[no-any-return]
 
     def cancel(self) -> bool:
         """Skip the members that have not started. False if it had finished or been cancelled already."""
-        return import_string("django_jobs.flows.progression.cancel")(self)  # type: ignore[no-any-return]
+        return import_string("django_jobs.features.flows.progression.cancel")(self)  # type: ignore[no-any-return]
 
     async def aadd(self, jobs: Iterable[Member] | Member) -> int:
         return await sync_to_async(self.add)(jobs)

@@ -15,7 +15,7 @@ class Marker(JobsModel):
         LOCK = "lock"  # A row that limits lock.
         ERRORS = "errors"  # A circuit breaker's count.
         OPEN_UNTIL = "open_until"
-        TURN = "turn"  # When some worker last did a chore that one does for all.
+        TURN = "turn"  # When some worker last did a maintenance task that one does for all.
         LONG_WAIT = "long_wait"  # A queue whose wait has been signalled.
 
     kind = models.CharField(max_length=16)

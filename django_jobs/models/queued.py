@@ -28,7 +28,7 @@ class QueuedJob(JobsModel):
     rank = models.SmallIntegerField(default=0)
     due_at = models.BigIntegerField(default=0)
     token = models.BigIntegerField(null=True)
-    # Recorded starts that never ended. Null unless the job was rescued or begins careful.
+    # Recorded starts that never ended. Null unless the job was rescued or begins isolated.
     starts = models.IntegerField(null=True)
     envelope = models.TextField()
 

@@ -9,11 +9,11 @@ from django.db.models import Count
 
 from django_jobs.conf import get_settings
 from django_jobs.core import codec, envelope, loading
+from django_jobs.core.context import require_carriers
 from django_jobs.core.encryption import stored_arguments
 from django_jobs.core.options import parse_options
-from django_jobs.core.surroundings import require_carriers
+from django_jobs.db.access import translate_errors
 from django_jobs.drivers.base import Driver
-from django_jobs.drivers.database.access import explained
 from django_jobs.exceptions import JobsError, StoreUnavailable
 from django_jobs.models import JobRecord, QueuedJob
 from django_jobs.models.paging import pages_of_keys
@@ -85,7 +85,7 @@ def _read_records(found: Audit, connection: str, queues: Sequence[str], progress
     """Later links, callbacks and jobs that a limit holds are in no queue."""
     waiting = JobRecord.objects.filter(connection=connection, state__in=(JobRecord.State.HELD, JobRecord.State.PARKED))
     waiting = that_may_yet_run(waiting)
-    with explained():
+    with translate_errors():
         for ids in pages_of_keys(waiting.filter(queue__in=queues) if queues else waiting, 100):
             for queue, body in waiting.filter(id__in=ids).values_list("queue", "envelope"):
                 found.check(f"{connection}/{queue}", body)
@@ -114,7 +114,7 @@ def _why_unloadable(body: str) -> str | None:
 def _find_stranded(found: Audit) -> None:
     known = list(get_settings().connections)
     live = that_may_yet_run(JobRecord.objects.filter(state__lt=JobRecord.State.SUCCEEDED))
-    with explained():
+    with translate_errors():
         # A job in a broker that was removed has only its record, which may hold up a schedule or a limit.
         counts = Counter(
             dict(live.exclude(connection__in=["", *known]).values_list("connection").annotate(Count("id")))

@@ -7,10 +7,10 @@ from functools import partial
 from django.db.models import QuerySet
 
 from django_jobs.core.envelope import identify
+from django_jobs.db.access import transact
 from django_jobs.dispatching.features import End, State
 from django_jobs.dispatching.records import conclude
 from django_jobs.drivers.base import Driver
-from django_jobs.drivers.database.access import transact
 from django_jobs.models import JobRecord
 from django_jobs.models.paging import PAGE, pages
 from django_jobs.operations.tables import Progress

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from django.db.models.functions import Left
 
-from django_jobs.drivers.database.access import explained
+from django_jobs.db.access import translate_errors
 from django_jobs.models import FailedJob
 
 MOST_GROUPS = 1000
@@ -29,7 +29,7 @@ class Group(NamedTuple):
 
 def latest_first() -> list[Span]:
     """One more than MOST_GROUPS means that some are left out."""
-    with explained() as dialect:
+    with translate_errors() as dialect:
         spans = map(Span._make, dialect.spans(_TABLE, "fingerprint", MOST_GROUPS + 1))
     return sorted(spans, key=lambda span: -span.last_id)
 
@@ -37,7 +37,7 @@ def latest_first() -> list[Span]:
 def describe(spans: Sequence[Span]) -> list[Group]:
     if not spans:
         return []
-    with explained() as dialect:
+    with translate_errors() as dialect:
         count = dialect.count_up_to(f"FROM {_TABLE} WHERE fingerprint = %s", GROUP_CAP + 1)
         [counts] = dialect.read(f"SELECT {', '.join([count] * len(spans))}", [span.fingerprint for span in spans])
         light = FailedJob.objects.defer("envelope", "traceback", "exception").annotate(head=Left("exception", 300))

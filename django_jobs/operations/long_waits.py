@@ -6,8 +6,8 @@ from functools import partial
 
 from django_jobs import signals
 from django_jobs.conf import get_settings
-from django_jobs.drivers.database.access import explained, transact
-from django_jobs.drivers.database.sessions import SupervisorSession
+from django_jobs.db.access import transact, translate_errors
+from django_jobs.db.sessions import SupervisorSession
 from django_jobs.exceptions import StoreUnavailable
 from django_jobs.metrics.turns import take_turn
 from django_jobs.models import Marker
@@ -51,7 +51,7 @@ class WaitWatch:
 
     def _look_at(self, connection: str, session: SupervisorSession) -> None:
         spells = Marker.objects.filter(kind=Marker.Kind.LONG_WAIT)
-        with session.trip(), explained():
+        with session.round_trip(), translate_errors():
             keys = (key.partition(" ") for key in spells.values_list("key", flat=True))
             signalled = {queue for owner, _, queue in keys if owner == connection}
             waits, outage = _oldest_waits(connection)
@@ -61,10 +61,10 @@ class WaitWatch:
             if queue in signalled:
                 # Well under, so that a wait that hovers at the threshold is one spell.
                 if not outage and (not threshold or wait < threshold / 2):
-                    with session.trip():
+                    with session.round_trip():
                         transact(spells.filter(key=key).delete)
             elif threshold and wait > threshold:
-                with session.trip():
+                with session.round_trip():
                     _, is_news = transact(partial(spells.get_or_create, kind=Marker.Kind.LONG_WAIT, key=key))
                 if is_news:
                     signals.queue_wait_exceeded.send_robust(

@@ -9,9 +9,9 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from django_jobs.conf import get_settings
+from django_jobs.db.access import store_now, transact
 from django_jobs.dispatching.pruning import is_needed, prune_from_tree, unneeded_records
 from django_jobs.dispatching.records import UNTRACKED_RETENTION
-from django_jobs.drivers.database.access import store_now, transact
 from django_jobs.models import Batch, JobNote, JobRecord, Worker
 from django_jobs.operations.failed import Selection
 from django_jobs.operations.tables import Progress, delete_in_chunks

@@ -10,10 +10,10 @@ from django.db.models import Count
 
 from django_jobs.conf import get_settings
 from django_jobs.core import envelope
+from django_jobs.db.access import translate_errors
 from django_jobs.dispatching.statements import HOLDS, RECORDS, run
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver, QueueStats
-from django_jobs.drivers.database.access import explained
 from django_jobs.exceptions import StoreUnavailable, UnreadableEnvelope
 from django_jobs.models import FailedJob, Hold
 from django_jobs.operations.queues import outbox_of, queued_connections
@@ -98,7 +98,7 @@ def read_status(
     with ThreadPoolExecutor(len(readers) or 1) as threads:
         asked = []
         for reader in readers:
-            with reader.noting_outage(), explained():
+            with reader.noting_outage(), translate_errors():
                 reader.read_tables()
                 if reader.driver.joins_transactions:
                     reader.read_store()

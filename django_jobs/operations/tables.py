@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import Min, QuerySet
 
-from django_jobs.drivers.database.access import transact
+from django_jobs.db.access import transact
 from django_jobs.models.paging import PAGE, pages_of_keys
 
 Progress = Callable[[int], object]  # Takes the number of items just done.

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from django.db.models import QuerySet
 
+from django_jobs.db.access import translate_errors
 from django_jobs.dispatching.features import State
-from django_jobs.drivers.database.access import explained
 from django_jobs.models import Batch, FailedJob, JobRecord
 
 Role = JobRecord.Role
@@ -37,7 +37,7 @@ def tree_of(flow: Batch) -> Node:
     """Two queries a level."""
     root = Node(None, flow)
     nodes: dict[str, Node] = {}
-    with explained():
+    with translate_errors():
         level, records = {flow.id: root}, _whole([flow.id]) if flow.total <= SHOWN_WHOLE else _sample(flow)
         for depth in range(1, DEPTH + 1):
             inner = Batch.objects.defer("options").in_bulk([record.id for record in records if not record.connection])

@@ -8,11 +8,11 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from django_jobs.conf import ConnectionSettings, get_settings
 from django_jobs.core import envelope
+from django_jobs.db.access import transact, translate_errors
 from django_jobs.dispatching.features import State
 from django_jobs.dispatching.records import state_of
 from django_jobs.dispatching.ticket import cancel as cancel_record
 from django_jobs.drivers.base import Driver, Message, Return, Waiting
-from django_jobs.drivers.database.access import explained, transact
 from django_jobs.drivers.database.driver import DatabaseDriver
 from django_jobs.exceptions import UnreadableEnvelope
 from django_jobs.models import Batch, FailedJob, Hold, JobRecord, QueuedJob
@@ -40,7 +40,7 @@ class WaitingJob:
 
 def removed_connections() -> dict[str, Driver]:
     """Those that still have rows, though they are no longer in the settings."""
-    with explained() as dialect:
+    with translate_errors() as dialect:
         names = dialect.distinct(QueuedJob._meta.db_table, "connection", 100)
     unknown = (name for name in names if name not in get_settings().connections)
     return {name: DatabaseDriver(ConnectionSettings(name, "database", "default", {}, {})) for name in unknown}
@@ -48,7 +48,7 @@ def removed_connections() -> dict[str, Driver]:
 
 def in_store(store: Driver, queue: str, *, delayed: bool, skip: int, limit: int) -> list[WaitingJob]:
     jobs = [_read(store.name, queue, each) for each in store.waiting(queue, delayed=delayed, skip=skip, limit=limit)]
-    with explained():
+    with translate_errors():
         states = JobRecord.objects.filter(id__in=[job.id for job in jobs if job.features]).values_list("id", "state")
         ended = {job_id for job_id, state in states if state >= State.SUCCEEDED}
     return [replace(job, has_ended=job.id in ended) for job in jobs]
@@ -74,7 +74,7 @@ def _read(connection: str, queue: str, waiting: Waiting) -> WaitingJob:
 
 
 def held_by_limits(skip: int, limit: int) -> list[WaitingJob]:
-    with explained():
+    with translate_errors():
         waiting = Hold.objects.filter(state=Hold.State.WAITING, kind__in=(Hold.Kind.CONCURRENCY, Hold.Kind.RATE))
         holds = list(waiting.order_by("key", "state", "rank", "id")[skip : skip + limit])
         records = JobRecord.objects.only("name", "connection", "queue").in_bulk([hold.job_id for hold in holds])
@@ -90,7 +90,7 @@ def that_may_yet_run(records: QuerySet[JobRecord]) -> QuerySet[JobRecord]:
 
 
 def awaiting_their_turn(skip: int, limit: int) -> list[WaitingJob]:
-    with explained():
+    with translate_errors():
         held = JobRecord.objects.filter(~Q(connection=""), state=State.HELD, role=JobRecord.Role.MEMBER)
         light = that_may_yet_run(held).only("name", "connection", "queue", "batch_id")
         records = list(light.order_by("batch_id", "role", "state", "position")[skip : skip + limit])

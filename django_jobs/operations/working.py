@@ -6,9 +6,9 @@ from django_jobs.conf import get_settings
 from django_jobs.metrics.recorder import FLUSH_EVERY, Recorder
 from django_jobs.operations.long_waits import WaitWatch
 from django_jobs.worker.config import WorkerConfig
+from django_jobs.worker.maintenance.tasks import MaintenanceTask
 from django_jobs.worker.reporting.output import Output
 from django_jobs.worker.supervisor import Watchers, work
-from django_jobs.worker.upkeep.chores import Chore
 
 
 def run_worker(config: WorkerConfig, output: Output, *, owns_process: bool) -> None:
@@ -17,8 +17,10 @@ def run_worker(config: WorkerConfig, output: Output, *, owns_process: bool) -> N
         recorder = Recorder(config.connection)
         last_flush = partial(recorder.flush, is_last=True)
         watchers.observers.append(recorder)
-        watchers.chores.append(Chore("store metrics", FLUSH_EVERY, recorder.flush, at_exit=last_flush))
+        watchers.maintenance.append(MaintenanceTask("store metrics", FLUSH_EVERY, recorder.flush, at_exit=last_flush))
     if any(get_settings().long_wait.values()):
         watch = WaitWatch()
-        watchers.chores.append(Chore("look for long waits", watch.every, watch.begin_look, at_exit=watch.finish))
+        watchers.maintenance.append(
+            MaintenanceTask("look for long waits", watch.every, watch.begin_look, at_exit=watch.finish)
+        )
     work(config, output, watchers, owns_process=owns_process)

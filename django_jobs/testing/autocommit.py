@@ -8,9 +8,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
 from django_jobs.conf import get_settings
-from django_jobs.dispatching.transactions import is_under_test, open_transactions
+from django_jobs.db.transactions import is_under_test, open_transactions
 from django_jobs.drivers.traits import error_aborts_transaction
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
 
 
 def has_database() -> bool:
@@ -21,7 +21,7 @@ def has_database() -> bool:
     return True
 
 
-class FakeHost(Host):
+class FakeEnvironment(Environment):
     def __init__(self) -> None:
         self.stores_failures = has_database()
         self._wrapped: list[Any] = [each for each in connections.all(initialized_only=True) if is_under_test(each)]

@@ -120,7 +120,7 @@ class DriverContract:
 
     def test_a_careful_return_is_a_redelivery_with_no_start(self, driver: Driver) -> None:
         push(driver, "a")
-        driver.put_back([Return(claim(driver)[0], careful=True)])
+        driver.put_back([Return(claim(driver)[0], isolated=True)])
         assert [message.starts for message in claim(driver)] == [0]
 
     def test_only_recorded_starts_count_against_a_rescued_message(self, driver: Driver) -> None:

@@ -9,7 +9,7 @@ from django_jobs.dispatching.features import sweep_features
 from django_jobs.exceptions import JobInterrupted
 from django_jobs.execution.outcome import Ending
 from django_jobs.execution.runner import Runner
-from django_jobs.testing.autocommit import FakeHost
+from django_jobs.testing.autocommit import FakeEnvironment
 from django_jobs.testing.line import Line, Waiting
 
 
@@ -17,7 +17,7 @@ class Drain:
     """One call of drain() or travel(). `known` jobs get their first run outside the bound."""
 
     def __init__(self, line: Line, known: set[str], max_runs: int, repeated: set[str] | None) -> None:
-        self.host = FakeHost()
+        self.environment = FakeEnvironment()
         self.runs = 0
         self._line, self._known, self._repeated = line, known, repeated
         self._max_runs = self._runs_left = max_runs
@@ -28,13 +28,13 @@ class Drain:
 
     def run_due(self) -> None:
         __tracebackhide__ = True
-        with self.host.as_if_autocommit():
-            while waiting := self._line.take() or self._after_upkeep():
+        with self.environment.as_if_autocommit():
+            while waiting := self._line.take() or self._after_maintenance():
                 self._spend_a_run(waiting)
                 self._run(waiting)
 
-    def _after_upkeep(self) -> Waiting | None:
-        while self.host.stores_failures and sweep_features():
+    def _after_maintenance(self) -> Waiting | None:
+        while self.environment.stores_failures and sweep_features():
             pass
         return self._line.take()
 
@@ -54,7 +54,7 @@ class Drain:
         _, connection, message = waiting
         if connection not in self._runners:
             flags = {} if self._repeated is None else {"middleware": (self._lose_first_outcome,)}
-            self._runners[connection] = Runner(connection, self.host, flags)
+            self._runners[connection] = Runner(connection, self.environment, flags)
         outcome = self._runners[connection].run(message.queue, message.body)
         self.runs += 1
         if not outcome.is_final:

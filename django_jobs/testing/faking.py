@@ -20,10 +20,10 @@ from django_jobs.conf import forget_cached
 from django_jobs.core import clock
 from django_jobs.core.attempt import Attempt
 from django_jobs.core.options import Duration, moment
-from django_jobs.dispatching.transactions import open_transactions
+from django_jobs.db.transactions import open_transactions
 from django_jobs.exceptions import InvalidJob, InvalidOption
-from django_jobs.flows.packing import flow_packed, member_packed
-from django_jobs.scheduling.timing import as_datetime
+from django_jobs.features.flows.packing import flow_packed, member_packed
+from django_jobs.features.schedules.timing import as_datetime
 from django_jobs.testing.draining import Drain
 from django_jobs.testing.line import FakeDriver
 from django_jobs.testing.recording import Recorder
@@ -96,7 +96,7 @@ class FakeQueue(Recorder):
                 self._move_to(time)
 
             # A schedule keeps its state in the database.
-            for slot, plan in slots_between(self._line.now, end, running.host.stores_failures and schedules):
+            for slot, plan in slots_between(self._line.now, end, running.environment.stores_failures and schedules):
                 go_to(slot)
                 before = len(self.dispatched)
                 # With nothing running, each run would overlap the last.

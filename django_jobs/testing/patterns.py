@@ -12,7 +12,7 @@ from django_jobs.core.definition import Arguments, Definition, as_bound
 from django_jobs.core.options import OptionValues, parse_options
 from django_jobs.core.registry import definitions, find
 from django_jobs.exceptions import InvalidJob, UnknownJob
-from django_jobs.flows.declaring import Flow
+from django_jobs.features.flows.declaring import Flow
 from django_jobs.testing.dispatches import Dispatched, DispatchedFlow, call_text, options_text
 
 Record = Dispatched | DispatchedFlow

@@ -6,10 +6,10 @@ from typing import Any, TypeVar, Unpack
 
 from django_jobs.core.definition import BoundJob
 from django_jobs.core.options import Options, OptionValues
+from django_jobs.db.transactions import after_commits, is_manual, open_transactions
 from django_jobs.dispatching.ticket import Ticket
-from django_jobs.dispatching.transactions import after_commits, is_manual, open_transactions
 from django_jobs.exceptions import InvalidJob
-from django_jobs.flows.declaring import links_of, members_of
+from django_jobs.features.flows.declaring import links_of, members_of
 from django_jobs.models import Batch, JobRecord
 from django_jobs.testing.dispatches import Dispatched, DispatchedFlow
 from django_jobs.testing.line import Line

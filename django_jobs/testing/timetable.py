@@ -6,10 +6,10 @@ from heapq import merge
 from itertools import islice, repeat
 
 from django_jobs import parsing
-from django_jobs.drivers.database.access import transact
+from django_jobs.db.access import transact
 from django_jobs.exceptions import InvalidSchedule
-from django_jobs.scheduling.declaring import Plan, declared
-from django_jobs.scheduling.runs import create_states, start_run, states_of
+from django_jobs.features.schedules.declaring import Plan, declared
+from django_jobs.features.schedules.runs import create_states, start_run, states_of
 
 MOST_SLOTS = 2000
 

@@ -30,6 +30,6 @@ class WorkerConfig:
     json: bool = False
 
     @property
-    def seats(self) -> int:
+    def max_executors(self) -> int:
         """Executors that can exist at once: one that is retiring may overlap with its successor."""
         return 2 * self.max_processes

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.db.models import F
 
-from django_jobs.drivers.database.access import explained, store_now, transact
+from django_jobs.db.access import store_now, transact, translate_errors
 from django_jobs.models import Marker, Worker
 
 
@@ -17,13 +17,13 @@ class Orders(NamedTuple):
 
 
 def live_workers() -> list[Worker]:
-    with explained():
+    with translate_errors():
         return list(Worker.objects.filter(alive_until__gt=store_now()).order_by("started_at"))
 
 
 def read_orders() -> Orders:
     markers: dict[str, dict[str, int]] = {Marker.Kind.RESTART: {}, Marker.Kind.PAUSE: {}, Marker.Kind.CANCEL: {}}
-    with explained():
+    with translate_errors():
         for kind, key, value in Marker.objects.filter(kind__in=markers).values_list("kind", "key", "value"):
             markers[kind][key] = value
     restarts, pauses, cancels = markers.values()
@@ -45,7 +45,7 @@ def request_restart(worker_id: str | None = None) -> None:
 
 def restart_age() -> float:
     """Seconds since the latest request."""
-    with explained():
+    with translate_errors():
         ages = Marker.objects.filter(kind=Marker.Kind.RESTART, key="").values_list(store_now() - F("value"), flat=True)
         return float(min(ages, default=math.inf)) / 1000
 

@@ -1,4 +1,4 @@
-"""queue_work: wires a pool, a feed and a lifecycle together. It runs no job code."""
+"""queue_work: wires a pool, a fetcher and a lifecycle together. It runs no job code."""
 
 import logging
 import os
@@ -12,27 +12,27 @@ from typing import NamedTuple
 from django.apps import apps
 
 from django_jobs import signals
+from django_jobs.db.access import get_dialect
+from django_jobs.db.sessions import SupervisorSession, cut_overdue_round_trips
 from django_jobs.drivers import get_driver
-from django_jobs.drivers.database.access import get_dialect
-from django_jobs.drivers.database.sessions import SupervisorSession, cut_overdue_trips
 from django_jobs.exceptions import JobsError, StoreUnavailable
+from django_jobs.worker.completer import Completer
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.controls import read_orders
+from django_jobs.worker.fetcher import Fetcher
+from django_jobs.worker.ipc.status_table import StatusTable
 from django_jobs.worker.launching.launcher import Launcher
 from django_jobs.worker.launching.preloading import preload
-from django_jobs.worker.lifecycle import Lifecycle, StopReason
-from django_jobs.worker.pool.ledger import Ledger, Observer
+from django_jobs.worker.maintenance.activity import Activity
+from django_jobs.worker.maintenance.heartbeat import Heartbeat, unserved_queues
+from django_jobs.worker.maintenance.tasks import Maintenance, MaintenanceTask
+from django_jobs.worker.pool.outcomes import Observer, OutcomeRouter
 from django_jobs.worker.pool.pool import Pool
-from django_jobs.worker.pool.switchboard import Switchboard
+from django_jobs.worker.pool.selector import Selector
 from django_jobs.worker.reloading.restarting import Invocation, RestartWatch
 from django_jobs.worker.reporting.health import HealthFile
 from django_jobs.worker.reporting.output import Output
-from django_jobs.worker.traffic.clerk import Clerk
-from django_jobs.worker.traffic.feed import Feed
-from django_jobs.worker.upkeep.activity import Activity
-from django_jobs.worker.upkeep.chores import Chore, Chores
-from django_jobs.worker.upkeep.presence import Presence, unserved_queues
-from django_jobs.worker.wire.board import Board
+from django_jobs.worker.stopping import StopControl, StopReason
 
 logger = logging.getLogger("django_jobs.worker")
 
@@ -43,7 +43,7 @@ class Watchers(NamedTuple):
     """What the layers beside this one add to a worker."""
 
     observers: list[Observer]
-    chores: list[Chore]
+    maintenance: list[MaintenanceTask]
 
 
 def work(config: WorkerConfig, output: Output, watchers: Watchers, *, owns_process: bool) -> None:
@@ -67,9 +67,9 @@ class Supervisor:
         self.driver = get_driver(config.connection)
         for queue in config.queues:
             self.driver.check_job(queue, timeout=config.job_options.get("timeout"))
-        self.lifecycle = Lifecycle(config)
+        self.stop_control = StopControl(config)
         self.health = HealthFile(config.health_file) if config.health_file is not None else None
-        self.presence = Presence(config)
+        self.heartbeat = Heartbeat(config)
 
     def run(self, watchers: Watchers, *, owns_process: bool) -> StopReason:
         with ExitStack() as stack:
@@ -80,48 +80,50 @@ class Supervisor:
                     "In a test, run jobs with django_jobs.testing.fake() and its drain()."
                 )
             preload(self.config.connection)
-            # The nursery is forked first, so that it holds nothing of the supervisor's.
-            launcher = stack.enter_context(closing(Launcher(self.config, Board(self.config))))
-            switchboard = stack.enter_context(closing(Switchboard()))
-            stack.enter_context(self.lifecycle.handling_signals(switchboard.bell_push.fileno()))
-            feed = Feed(self.driver, self.config.queues, self.config.sleep, switchboard.ring)
-            chores = Chores(self.config, feed, self.lifecycle, self.presence, self.restarts, switchboard.ring)
-            for chore in watchers.chores:
-                chores.add(chore)
-            ledger = Ledger(feed, Clerk(feed, switchboard.ring), [self.output, *watchers.observers])
-            pool = Pool(launcher, switchboard, ledger)
-            feed.deliver = partial(switchboard.stand_in, partial(self._hand_out, pool, ledger))
-            self._introduce(chores, switchboard)
-            feed.start(must_leave_no_thread=not owns_process)
-            chores.start()
-            stack.callback(chores.wind_up)
-            reason = self._loop(switchboard, pool, ledger, chores)
-            self._settle(ledger, chores)
-        reason = self.lifecycle.reason or reason  # A signal may have come since.
+            # The fork server is forked first, so that it holds nothing of the supervisor's.
+            launcher = stack.enter_context(closing(Launcher(self.config, StatusTable(self.config))))
+            selector = stack.enter_context(closing(Selector()))
+            stack.enter_context(self.stop_control.handling_signals(selector.wake_writer.fileno()))
+            fetcher = Fetcher(self.driver, self.config.queues, self.config.sleep, selector.wake)
+            maintenance = Maintenance(
+                self.config, fetcher, self.stop_control, self.heartbeat, self.restarts, selector.wake
+            )
+            for task in watchers.maintenance:
+                maintenance.add(task)
+            outcomes = OutcomeRouter(fetcher, Completer(fetcher, selector.wake), [self.output, *watchers.observers])
+            pool = Pool(launcher, selector, outcomes)
+            fetcher.deliver = partial(selector.stand_in, partial(self._hand_out, pool, outcomes))
+            self._introduce(maintenance, selector)
+            fetcher.start(must_leave_no_thread=not owns_process)
+            maintenance.start()
+            stack.callback(maintenance.wind_up)
+            reason = self._loop(selector, pool, outcomes, maintenance)
+            self._settle(outcomes, maintenance)
+        reason = self.stop_control.reason or reason  # A signal may have come since.
         self._say("stopped", f"Stopped ({reason}).", reason=reason)
         signals.worker_stopped.send_robust(None, reason=reason)
         return reason
 
-    def _settle(self, ledger: Ledger, chores: Chores) -> None:
-        """They share one wait. The feed has a moment more, since its store may not be the one that is down."""
+    def _settle(self, outcomes: OutcomeRouter, maintenance: Maintenance) -> None:
+        """They share one wait. The fetcher has a moment more, since its store may not be the one that is down."""
         began, patience = monotonic(), min(self.driver.lease, _LAST_WAIT)
-        chores.wind_up()
-        ledger.clerk.close(patience)
-        if unsettled := ledger.feed.close(max(began + patience - monotonic(), 1)):
+        maintenance.wind_up()
+        outcomes.completer.close(patience)
+        if unsettled := outcomes.fetcher.close(max(began + patience - monotonic(), 1)):
             logger.error("Stopping with %d jobs unsettled. They run again when their leases expire.", unsettled)
-        chores.wait(began + _LAST_WAIT - monotonic())
+        maintenance.wait(began + _LAST_WAIT - monotonic())
 
     def _remove_health_file(self) -> None:
-        if self.health and self.lifecycle.reason is not StopReason.RESTART:
+        if self.health and self.stop_control.reason is not StopReason.RESTART:
             self.health.remove()
 
-    def _survey(self, chores: Chores, findings: Future[list[str]]) -> None:
+    def _inspect_stores(self, maintenance: Maintenance, findings: Future[list[str]]) -> None:
         """On a thread of its own, so that a silent store holds up neither signals nor the health file."""
         warnings: list[str] = []
         try:
-            with closing(SupervisorSession()) as session, session.trip():
-                chores.obey(read_orders())  # Fails here, and clearly, if the tables are missing.
-                self.presence.announce()
+            with closing(SupervisorSession()) as session, session.round_trip():
+                maintenance.obey(read_orders())  # Fails here, and clearly, if the tables are missing.
+                self.heartbeat.announce()
                 warnings += self.driver.risks()
                 for connection in dict.fromkeys((self.config.connection, "database")):
                     warnings += (
@@ -136,18 +138,20 @@ class Supervisor:
             return
         findings.set_result(warnings)
 
-    def _introduce(self, chores: Chores, switchboard: Switchboard) -> None:
+    def _introduce(self, maintenance: Maintenance, selector: Selector) -> None:
         config = self.config
         findings: Future[list[str]] = Future()
-        findings.add_done_callback(lambda _: switchboard.ring())
-        survey = threading.Thread(target=self._survey, args=(chores, findings), name="jobs-survey", daemon=True)
-        survey.start()
-        while not findings.done() and self.lifecycle.reason is not StopReason.SIGNAL:
+        findings.add_done_callback(lambda _: selector.wake())
+        inspection = threading.Thread(
+            target=self._inspect_stores, args=(maintenance, findings), name="jobs-inspection", daemon=True
+        )
+        inspection.start()
+        while not findings.done() and self.stop_control.reason is not StopReason.SIGNAL:
             self._keep_watch(monotonic(), is_ready=False)
-            switchboard.wait(1)
+            selector.wait(1)
         warnings = []
         if findings.done():
-            survey.join()
+            inspection.join()
             warnings = findings.result()
         text = f"Working on {', '.join(config.queues)} ({config.connection}) as process {os.getpid()}."
         self._say("started", text, connection=config.connection, queues=config.queues, pid=os.getpid())
@@ -155,42 +159,42 @@ class Supervisor:
             self._say("notice", warning)
         signals.worker_started.send_robust(None, connection=config.connection, queues=config.queues)
 
-    def _loop(self, switchboard: Switchboard, pool: Pool, ledger: Ledger, chores: Chores) -> StopReason:
-        lifecycle, feed = self.lifecycle, ledger.feed
+    def _loop(self, selector: Selector, pool: Pool, outcomes: OutcomeRouter, maintenance: Maintenance) -> StopReason:
+        stop_control, fetcher = self.stop_control, outcomes.fetcher
         is_stopping = False
         describe_at = 0.0
         while True:
             now = monotonic()
             pool.tend(now)
-            lifecycle.check(now, ledger.runs)
+            stop_control.check(now, outcomes.runs)
             if pool.is_broken:
-                lifecycle.stop(StopReason.BROKEN)
-            if lifecycle.reason and not is_stopping:
+                stop_control.stop(StopReason.BROKEN)
+            if stop_control.reason and not is_stopping:
                 is_stopping = True
                 pool.stop(now)
-                self._announce_stop(lifecycle.reason, pool.in_hand)
+                self._announce_stop(stop_control.reason, pool.in_hand)
                 continue
             # With no kill to fear, it waits out an outage, or the jobs that it has finished would run again.
-            is_settled = feed.unsettled <= ledger.clerk.refused
-            may_leave = is_settled or lifecycle.reason is StopReason.SIGNAL or pool.is_broken
-            if lifecycle.reason and pool.is_finished and may_leave:
-                return lifecycle.reason
-            if now >= lifecycle.interrupt_at:
+            is_settled = fetcher.unsettled <= outcomes.completer.refused
+            may_leave = is_settled or stop_control.reason is StopReason.SIGNAL or pool.is_broken
+            if stop_control.reason and pool.is_finished and may_leave:
+                return stop_control.reason
+            if now >= stop_control.interrupt_at:
                 pool.interrupt()
-            pool.cancel(chores.cancelled)
-            self._hand_out(pool, ledger)
+            pool.cancel(maintenance.cancelled)
+            self._hand_out(pool, outcomes)
             if now >= describe_at:
-                self.presence.activity, describe_at = Activity.of(pool, is_stopping=is_stopping), now + 0.5
-            chores.is_worker_idle = not (feed.has_waiting or pool.in_hand)
-            self._keep_watch(now, is_ready=feed.outage.since is None and pool.has_booted and not is_stopping)
-            switchboard.wait(min(pool.next_look(), lifecycle.next_look(now)))
+                self.heartbeat.activity, describe_at = Activity.of(pool, is_stopping=is_stopping), now + 0.5
+            maintenance.is_worker_idle = not (fetcher.has_waiting or pool.in_hand)
+            self._keep_watch(now, is_ready=fetcher.outage.since is None and pool.has_booted and not is_stopping)
+            selector.wait(min(pool.next_look(), stop_control.next_look(now)))
 
-    def _hand_out(self, pool: Pool, ledger: Ledger) -> None:
-        budget = 0 if ledger.clerk.is_behind else self.lifecycle.budget(ledger.runs + pool.in_hand)
+    def _hand_out(self, pool: Pool, outcomes: OutcomeRouter) -> None:
+        budget = 0 if outcomes.completer.is_behind else self.stop_control.budget(outcomes.runs + pool.in_hand)
         pool.hand_out(monotonic(), budget)
 
     def _keep_watch(self, now: float, *, is_ready: bool) -> None:
-        cut_overdue_trips()
+        cut_overdue_round_trips()
         if self.health:
             self.health.refresh(now, is_ready)
 

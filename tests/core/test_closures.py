@@ -15,7 +15,7 @@ from django_jobs import batch, chain, dispatch, dispatch_many, dispatch_sync, jo
 from django_jobs.core import closures
 from django_jobs.core.closures import calls
 from django_jobs.exceptions import InvalidJob, MissingModel, UnencodableArgument
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
 from django_jobs.execution.runner import Runner
 from django_jobs.models import FailedJob, QueuedJob
 from django_jobs.operations.arguments import readable
@@ -49,7 +49,7 @@ def declared(value):
 def run_stored(change=lambda stored: None):
     stored = json.loads(QueuedJob.objects.get().envelope)
     change(stored)
-    return Runner("database", Host()).run("default", json.dumps(stored))
+    return Runner("database", Environment()).run("default", json.dumps(stored))
 
 
 def test_importable_functions_need_no_extra_and_closures_name_it(monkeypatch):

@@ -8,7 +8,7 @@ from django.apps import apps
 from django_jobs import Concurrency, Debounce, RateLimit, Unique, batch, chain, dispatch, signals
 from django_jobs.core.encryption import get_cipher
 from django_jobs.exceptions import InvalidOption
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
 from django_jobs.execution.outcome import Ending
 from django_jobs.execution.runner import Runner
 from django_jobs.models import FailedJob, QueuedJob
@@ -74,12 +74,12 @@ def test_a_job_outlives_a_change_of_key_only_with_the_fallback(db, settings):
     old_key, ticket = settings.SECRET_KEY, confidential.dispatch(SECRET)
     body = QueuedJob.objects.get().envelope
     settings.SECRET_KEY, settings.JOBS = "another", {"UNKNOWN_JOB_WAIT": 0}
-    assert Runner("database", Host()).run("default", body).ending == Ending.FAILED
+    assert Runner("database", Environment()).run("default", body).ending == Ending.FAILED
     assert "SECRET_KEY_FALLBACKS" in FailedJob.objects.get().exception
 
     settings.SECRET_KEY_FALLBACKS = [old_key]
     FailedJob.objects.get().retry()
-    Runner("database", Host()).run("default", QueuedJob.objects.latest("id").envelope)
+    Runner("database", Environment()).run("default", QueuedJob.objects.latest("id").envelope)
     assert ticket.result == SECRET
 
 

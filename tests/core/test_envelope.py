@@ -13,7 +13,7 @@ from django_jobs.core.codec.decoding import _COMPOUNDS, _SCALARS
 from django_jobs.dispatching.retrying import retry_failed
 from django_jobs.drivers.base import Outgoing
 from django_jobs.exceptions import MissingModel, UnknownJob, UnreadableEnvelope
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
 from django_jobs.execution.outcome import Ending, History
 from django_jobs.execution.runner import Runner
 from django_jobs.models import FailedJob, Hold, JobRecord
@@ -34,16 +34,16 @@ ODD += [{"$": ["int", "f" * 5000]}, {"$": ["datetime", "0001-01-01T00:00", 3600,
 
 
 def test_stored_arguments_stay_readable():
-    assert ascii(Runner("database", Host()).call("default", fixture("v1-every-type"))) == ascii(EVERY_TYPE)
+    assert ascii(Runner("database", Environment()).call("default", fixture("v1-every-type"))) == ascii(EVERY_TYPE)
 
 
 def test_a_stored_model_stays_readable(db):
     note = NoteFactory(pk=7)
-    assert Runner("database", Host()).call("default", fixture("v1-model")) == note
+    assert Runner("database", Environment()).call("default", fixture("v1-model")) == note
 
 
 def test_stored_counters_and_options_stay_readable(db, journal):
-    outcome = Runner("database", Host()).run("default", fixture("v1-retried"))
+    outcome = Runner("database", Environment()).run("default", fixture("v1-retried"))
 
     assert (outcome.ending, outcome.delay) == (Ending.RETRYING, 5)
     assert [error["attempt"] for error in envelope.loads(outcome.body)["errors"]] == [1, 2]
@@ -56,7 +56,7 @@ def test_stored_features_and_encrypted_arguments_stay_readable(db):
         id=stored["id"], features=" ".join(stored["features"]), state=JobRecord.State.QUEUED, round=1
     )
 
-    assert Runner("database", Host()).run("default", body).ending == Ending.SUCCEEDED
+    assert Runner("database", Environment()).run("default", body).ending == Ending.SUCCEEDED
     assert Ticket(stored["id"]).result == "hidden"
     assert list(Hold.objects.values_list("kind", "state")) == [(Hold.Kind.RATE, Hold.State.SPENT)]
 
@@ -120,7 +120,7 @@ def damaged_envelopes():
 
 def test_no_damaged_field_escapes_the_run_path(db, journal, caplog):
     caplog.set_level("CRITICAL", "django_jobs")
-    runner = Runner("database", Host())
+    runner = Runner("database", Environment())
     for number, damage in enumerate(damaged_envelopes()):
         body = json.dumps(RETRIED | {"id": f"job{number}"} | damage)
         outcome = runner.run("default", body, History() if number % 2 else None)
@@ -140,7 +140,7 @@ def test_nesting_at_the_edge_of_what_python_parses_still_becomes_a_failed_job(db
 
     caplog.set_level("CRITICAL", "django_jobs")
     edge = bisect_left(range(1_000_000), True, key=is_too_deep)
-    runner = Runner("database", Host())
+    runner = Runner("database", Environment())
     assert {runner.run("default", body(depth)).ending for depth in range(edge - 20, edge + 5)} == {Ending.FAILED}
 
 

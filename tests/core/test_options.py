@@ -6,7 +6,7 @@ import pytest
 from django_jobs import dispatch, dispatch_sync, job
 from django_jobs.core.options import options_from_settings, parse_options, resolve
 from django_jobs.exceptions import InvalidOption, UnencodableArgument
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
 from django_jobs.execution.runner import Runner
 from django_jobs.models import QueuedJob
 from tests.sample.jobs.arguments import echo
@@ -77,7 +77,7 @@ def test_a_misspelt_option_gets_a_suggestion():
 def test_the_dispatch_beats_the_job_then_the_flag_then_the_connection_then_the_project(db, settings):
     def tries(job, flags, **options):
         dispatch(job, **options)
-        _, policy = Runner("database", Host(), flags)._find(json.loads(QueuedJob.objects.latest("id").envelope))
+        _, policy = Runner("database", Environment(), flags)._find(json.loads(QueuedJob.objects.latest("id").envelope))
         return policy.options["tries"]
 
     assert tries(echo.job(), {}) == 3

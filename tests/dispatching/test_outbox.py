@@ -73,10 +73,10 @@ def test_the_commit_relays_more_bytes_than_one_claim_takes(project):
 SLOW_BROKER = """
 import time
 from django_jobs.dispatching import outbox
-from django_jobs.drivers.database import sessions
+from django_jobs.db import sessions
 from django_jobs.drivers.redis.driver import RedisDriver
-from django_jobs.worker.upkeep import chores
-outbox._CHUNK, sessions.DEADLINE, chores._RELAY_FOR, push = 1, 3, 60, RedisDriver.push
+from django_jobs.worker.maintenance import tasks
+outbox._CHUNK, sessions.DEADLINE, tasks._RELAY_FOR, push = 1, 3, 60, RedisDriver.push
 RedisDriver.push = lambda *arguments: (push(*arguments), time.sleep(0.2))
 """
 

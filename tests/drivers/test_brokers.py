@@ -62,7 +62,7 @@ def test_a_body_past_the_brokers_limit_travels_by_reference(project):
 
     claimed = claim(driver)
     assert sorted(bodies(claimed)) == sent
-    driver.put_back([Return(message, careful=True) for message in claimed])
+    driver.put_back([Return(message, isolated=True) for message in claimed])
     claimed = claim(driver)
     assert sorted((message.body, message.starts) for message in claimed) == [(body, 0) for body in sent]
     driver.put_back([Return(message) for message in claimed])

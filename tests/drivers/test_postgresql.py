@@ -1,4 +1,4 @@
-"""The ways in which projects reach PostgreSQL, and the upkeep of the queue's table."""
+"""The ways in which projects reach PostgreSQL, and the maintenance of the queue's table."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db import connection, connections, transaction
 
 from django_jobs import dispatch_many
-from django_jobs.drivers.database.dialect import Dialect
+from django_jobs.db.dialect import Dialect
 from django_jobs.drivers.database.queue_table import TABLE
 from django_jobs.exceptions import StoreUnavailable
 from django_jobs.models import FailedJob

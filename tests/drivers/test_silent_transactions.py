@@ -2,14 +2,14 @@ import signal
 
 import pytest
 
-from django_jobs.drivers.database.access import transact
-from django_jobs.limits.invitations import lock_keys
+from django_jobs.db.access import transact
+from django_jobs.features.limits.invitations import lock_keys
 from django_jobs.models import Marker
 
 HOLDS_A_LOCK = """
 import time
-from django_jobs.drivers.database.access import transact
-from django_jobs.limits.invitations import lock_keys
+from django_jobs.db.access import transact
+from django_jobs.features.limits.invitations import lock_keys
 transact(lambda: (lock_keys(["aa"]), print("locked", flush=True), time.sleep(600)))
 """
 

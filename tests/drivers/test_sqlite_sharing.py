@@ -6,7 +6,7 @@ import pytest
 from django.db import connection
 
 from django_jobs import dispatch_many
-from django_jobs.drivers.database.access import get_dialect, transact
+from django_jobs.db.access import get_dialect, transact
 from django_jobs.exceptions import StoreUnavailable
 from tests.sample.factories import NoteFactory
 from tests.sample.jobs.basic import nothing

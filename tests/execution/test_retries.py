@@ -9,11 +9,11 @@ import pytest
 from django.utils import timezone, translation
 
 from django_jobs import Release, current_job, dispatch, dispatch_sync, job
-from django_jobs.core.surroundings import capture_locale
+from django_jobs.core.context import capture_locale
 from django_jobs.dispatching.route import new_id, route_for
 from django_jobs.exceptions import Fail
 from django_jobs.execution import errors
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
 from django_jobs.execution.outcome import History
 from django_jobs.execution.policy import LONGEST_BACKOFF, default_backoff
 from django_jobs.execution.runner import Runner
@@ -27,11 +27,11 @@ pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("journal")]
 
 def sealed(steps, note=None, **options):
     bound = Scripted.options(**options).job(steps, note)
-    return route_for(bound).seal(bound, new_id(), capture_locale()).body
+    return route_for(bound).serialize(bound, new_id(), capture_locale()).body
 
 
-def run(body, history=None, flags=None, host=None):
-    return Runner("database", host or Host(), flags or {}).run("default", body, history)
+def run(body, history=None, flags=None, environment=None):
+    return Runner("database", environment or Environment(), flags or {}).run("default", body, history)
 
 
 def outcomes_of(body, **flags):
@@ -91,9 +91,9 @@ def test_a_backoff_function_gets_the_attempt_and_the_error(journal):
 @pytest.mark.parametrize("backoff", [lambda *_: 1 / 0, lambda *_: math.nan, lambda *_: -1, lambda *_: None])
 def test_a_broken_backoff_function_is_logged_and_replaced(backoff, caplog):
     bound = job(lambda: 1 / 0, backoff=backoff).job()
-    body = route_for(bound).seal(bound, new_id(), capture_locale()).body
+    body = route_for(bound).serialize(bound, new_id(), capture_locale()).body
 
-    delay = Runner("database", Host()).run("default", body).delay
+    delay = Runner("database", Environment()).run("default", body).delay
 
     assert 1.5 <= delay <= 2.5
     assert "backoff function" in caplog.text
@@ -140,11 +140,11 @@ def test_a_job_whose_failure_is_stored_does_not_run_again(journal):
 
 
 def test_without_its_lease_a_failure_is_carried_back_and_stored_by_the_next_owner(journal):
-    class Stale(Host):
+    class Stale(Environment):
         def holds_lease(self):
             return False
 
-    postponed = run(sealed(["fail"]), host=Stale())
+    postponed = run(sealed(["fail"]), environment=Stale())
     assert (postponed.ending, FailedJob.objects.count()) == ("postponed", 0)
 
     assert run(postponed.body).ending == "failed"

@@ -3,7 +3,7 @@ import pytest
 from django_jobs.conf import get_settings
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Return
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
 from django_jobs.execution.runner import Runner
 from tests.sample.jobs import flows
 
@@ -19,7 +19,7 @@ class Hand:
         return self.driver.exchange([], ["default"], limit).messages
 
     def run(self, message, history=None):
-        return Runner(self.driver.name, Host()).run(message.queue, message.body, history)
+        return Runner(self.driver.name, Environment()).run(message.queue, message.body, history)
 
     def finish(self, message):
         outcome = self.run(message)

@@ -7,13 +7,13 @@ import pytest
 from django.db import connection, transaction
 
 from django_jobs import Concurrency, Debounce, RateLimit, Release, Ticket, batch, chain, current_job, dispatch
-from django_jobs.core.surroundings import CleanContexts
+from django_jobs.core.context import CleanContexts
+from django_jobs.db import access
 from django_jobs.dispatching.features import sweep_features
-from django_jobs.drivers.database import access
 from django_jobs.execution.outcome import History
 from django_jobs.execution.run import Run
-from django_jobs.flows import progression
-from django_jobs.limits import gates, invitations, uniqueness
+from django_jobs.features.flows import progression
+from django_jobs.features.limits import gates, invitations, uniqueness
 from django_jobs.models import FailedJob, Hold, JobRecord
 from tests.flows.conftest import counts
 from tests.limits.producers import LOCKING, at_once, lock_waits, other_transaction

@@ -5,10 +5,10 @@ import pytest
 from django.db import connection, transaction
 
 from django_jobs import batch, chain, dispatch
+from django_jobs.db.access import get_dialect
 from django_jobs.dispatching.features import End, State
 from django_jobs.dispatching.records import conclude
 from django_jobs.drivers.base import Outgoing
-from django_jobs.drivers.database.access import get_dialect
 from django_jobs.models import Batch, JobRecord, QueuedJob
 from tests.flows.conftest import callbacks, counts
 from tests.sample.jobs.basic import held, mark, nothing

@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from django_jobs.db.access import store_now
 from django_jobs.dispatching.outbox import get_outbox
 from django_jobs.drivers.base import Outgoing
-from django_jobs.drivers.database.access import store_now
 from django_jobs.models import FailedJob, QueuedJob, Worker
 from tests.sample.jobs.basic import held, mark
 from tests.support.failures import make_failed, run, sealed

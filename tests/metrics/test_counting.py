@@ -12,7 +12,7 @@ from django_jobs.conf import get_settings
 from django_jobs.exceptions import InvalidSetting, NotMigrated
 from django_jobs.execution.outcome import Ending, Outcome
 from django_jobs.metrics import counts, histogram, rollup
-from django_jobs.metrics.glancing import due_of, name_of, times_by_name
+from django_jobs.metrics.header_scan import due_of, name_of, times_by_name
 from django_jobs.metrics.queries import by_job, rates, series
 from django_jobs.metrics.recorder import Recorder
 from django_jobs.models import JobMetric, MetricReport, QueueMetric

@@ -1,6 +1,6 @@
 import pytest
 
-from django_jobs.scheduling.declaring import declared
+from django_jobs.features.schedules.declaring import declared
 
 
 @pytest.fixture(autouse=True)

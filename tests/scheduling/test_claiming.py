@@ -14,12 +14,12 @@ from django.test.utils import CaptureQueriesContext
 from django_jobs import batch, chain, list_schedules, run_now, schedule
 from django_jobs.drivers.base import Return
 from django_jobs.exceptions import InvalidSchedule
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
 from django_jobs.execution.runner import Runner
+from django_jobs.features.schedules.declaring import declared
+from django_jobs.features.schedules.scheduler import Scheduler
+from django_jobs.features.schedules.timing import as_slot
 from django_jobs.models import FailedJob, QueuedJob
-from django_jobs.scheduling.declaring import declared
-from django_jobs.scheduling.scheduler import Scheduler
-from django_jobs.scheduling.timing import as_slot
 from django_jobs.signals import job_dispatched
 from tests.sample.jobs.outcomes import TenantCarrier
 from tests.sample.jobs.scheduled import fails, renamed, stumbles, tick
@@ -49,7 +49,7 @@ def queued_slots():
 
 
 def run_due(project, most=99):
-    runner = Runner("database", Host())
+    runner = Runner("database", Environment())
     while most and (messages := project.driver.exchange([], ["default"], 1).messages):
         outcome, most = runner.run("default", messages[0].body), most - 1
         if outcome.is_final:
@@ -239,7 +239,7 @@ def test_a_command_runs_with_its_declared_arguments_and_a_payload_cannot_give_ot
     assert "no issues" in capsys.readouterr().out
     forged = json.loads(body) | {"id": "forged", "job": "manage.py flush"}
     del forged["features"]
-    Runner("database", Host()).run("default", json.dumps(forged))
+    Runner("database", Environment()).run("default", json.dumps(forged))
     assert FailedJob.objects.get().exception_type == "UnknownJob"
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from django_jobs import batch, chain, schedule
-from django_jobs.scheduling.timing import Cron, as_slot
+from django_jobs.features.schedules.timing import Cron, as_slot
 from tests.sample.jobs.scheduled import tick
 
 NEW_YORK = ZoneInfo("America/New_York")

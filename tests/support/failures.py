@@ -7,7 +7,7 @@ from django.core.management import CommandError, call_command
 from django.db import connection
 
 from django_jobs.conf import get_settings
-from django_jobs.core.surroundings import capture_locale
+from django_jobs.core.context import capture_locale
 from django_jobs.dispatching.route import new_id, route_for
 from django_jobs.models import FailedJob
 from tests.sample.jobs.basic import mark
@@ -16,7 +16,7 @@ from tests.sample.jobs.basic import mark
 def sealed(job):
     """The job's id and envelope."""
     job_id = new_id()
-    return job_id, route_for(job).seal(job, job_id, capture_locale()).body
+    return job_id, route_for(job).serialize(job, job_id, capture_locale()).body
 
 
 def _failed(job, fields):

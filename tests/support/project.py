@@ -15,10 +15,10 @@ from django.db.utils import ConnectionHandler
 from django.test import override_settings
 
 from django_jobs.conf import get_settings
+from django_jobs.db import prepare_for_a_second_writer
+from django_jobs.db.access import get_dialect
+from django_jobs.db.sessions import close_before_fork
 from django_jobs.drivers import get_driver
-from django_jobs.drivers.database import prepare_for_a_second_writer
-from django_jobs.drivers.database.access import get_dialect
-from django_jobs.drivers.database.sessions import close_before_fork
 from django_jobs.models import QueuedJob
 from tests.support import stores
 from tests.support.journal import Journal

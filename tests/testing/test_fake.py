@@ -29,8 +29,8 @@ from django_jobs import (
     schedule,
 )
 from django_jobs.exceptions import InvalidJob, InvalidOption
+from django_jobs.features.schedules.declaring import declared
 from django_jobs.models import FailedJob, QueuedJob
-from django_jobs.scheduling.declaring import declared
 from django_jobs.testing import fake
 from django_jobs.testing.patterns import JobPattern
 from tests.sample.models import Note

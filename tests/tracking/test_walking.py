@@ -9,9 +9,9 @@ import pytest
 from django_jobs import Fail, Release, current_job, dispatch_sync, job
 from django_jobs.core.attempt import Attempt
 from django_jobs.exceptions import InvalidJob
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
+from django_jobs.features.tracking import walking
 from django_jobs.models import FailedJob
-from django_jobs.tracking import walking
 from tests.sample.factories import NoteFactory
 from tests.sample.jobs.limited import walks, walks_nested, walks_notes, walks_what_is_left
 from tests.sample.models import Note
@@ -122,12 +122,12 @@ def test_what_has_no_stable_order_is_refused():
     notes = Note.objects.all()
     for items in ({1}, notes[:5], notes.order_by("text"), notes.reverse(), notes.values(), notes.union(notes)):
         with pytest.raises(InvalidJob, match="walk"):
-            Attempt({"id": "a"}, "", "", Host()).walk(items)
+            Attempt({"id": "a"}, "", "", Environment()).walk(items)
 
 
 def test_a_key_for_a_queryset_is_refused():
     with pytest.raises(InvalidJob, match="Remove key="):
-        Attempt({"id": "a"}, "", "", Host()).walk(Note.objects.all(), key=attrgetter("text"))
+        Attempt({"id": "a"}, "", "", Environment()).walk(Note.objects.all(), key=attrgetter("text"))
 
 
 def test_a_job_that_catches_its_walks_release_skips_no_item(jobs, db, monkeypatch):

@@ -23,7 +23,7 @@ async def send_to_group(group: str, event: str, data: Any, layer: str = "default
     found = get_layer(layer)
     from channels.layers import InMemoryChannelLayer
 
-    if isinstance(found, InMemoryChannelLayer) and current_job().host.is_in_a_worker:
+    if isinstance(found, InMemoryChannelLayer) and current_job().environment.is_in_a_worker:
         raise Fail(
             "The in-memory channel layer cannot reach another process, so no client would get this from a worker. "
             "Use channels-redis in CHANNEL_LAYERS, or broadcast with queued=False."

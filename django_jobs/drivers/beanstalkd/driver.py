@@ -68,7 +68,7 @@ class BeanstalkdDriver(BrokerDriver):
                 # Giving up on this connection gives up its jobs.
                 self._holder.socket.settimeout(max(self._wires.timeout, self.lease))
             try:
-                with self._wires.explained():
+                with self._wires.translate_errors():
                     yield self._holder
             except BaseException:
                 self._hang_up()

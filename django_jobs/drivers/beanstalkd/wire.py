@@ -87,11 +87,11 @@ class Wires:
         self._idle: list[Wire] = []
 
     def connect(self) -> Wire:
-        with self.explained():
+        with self.translate_errors():
             return Wire(self._address, self.timeout)
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, greenstalk.Error) as error:
@@ -102,7 +102,7 @@ class Wires:
     def borrow(self) -> Iterator[Wire]:
         wire = self._take()
         try:
-            with self.explained():
+            with self.translate_errors():
                 yield wire
         except BaseException:
             wire.close()  # A reply may be half read.

@@ -6,7 +6,7 @@ from functools import partial
 
 from django.db.models import QuerySet
 
-from django_jobs.drivers.database.access import explained, get_dialect, store_now, transact
+from django_jobs.db.access import get_dialect, store_now, transact, translate_errors
 from django_jobs.models import Attachment
 from django_jobs.models.paging import PAGE, pages
 
@@ -41,7 +41,7 @@ def record_starts(connection: str, queue: str, key: str, starts: int) -> None:
 
 def read(keys: Sequence[str]) -> dict[str, tuple[str, int]]:
     """The body and the starts of each key that has a row."""
-    with explained():
+    with translate_errors():
         rows = [Attachment.objects.filter(key__in=page).values_list("key", "body", "starts") for page in pages(keys)]
         return {key: (body, starts) for page in rows for key, body, starts in page}
 
@@ -62,7 +62,7 @@ def delete(keys: Sequence[str]) -> None:
 
 
 def old_keys(connection: str, queue: str, *, with_bodies: bool) -> list[str]:
-    with explained():
+    with translate_errors():
         rows: QuerySet[Attachment] = Attachment.objects.filter(
             connection=connection, queue=queue, written_at__lt=store_now(-KEPT_FOR)
         )

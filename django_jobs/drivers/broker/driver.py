@@ -12,10 +12,10 @@ from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 from django_jobs.conf import ConnectionSettings
-from django_jobs.core.envelope import CAREFUL_HEAD
+from django_jobs.core.envelope import ISOLATED_HEAD
+from django_jobs.db.access import get_dialect
 from django_jobs.drivers.base import CLAIM_BYTES, Claim, Driver, Message, Outgoing, PartlyPushed, Return
 from django_jobs.drivers.broker import attachments, frames
-from django_jobs.drivers.database.access import get_dialect
 from django_jobs.drivers.database.driver import DatabaseDriver
 from django_jobs.exceptions import StoreUnavailable
 
@@ -194,8 +194,8 @@ class BrokerDriver(Driver):
             body, starts, reference, size = frames.unwrap(delivery.frame)
             room -= size
             messages.append(Message(delivery.queue, body, delivery, starts or 0 if delivery.is_repeat else starts))
-            # A broker that has restarted may not know a repeat, so any careful job is looked up.
-            if reference or messages[-1].starts is not None or body.startswith(CAREFUL_HEAD):
+            # A broker that has restarted may not know a repeat, so any isolated job is looked up.
+            if reference or messages[-1].starts is not None or body.startswith(ISOLATED_HEAD):
                 wanted[messages[-1]] = reference, self._starts_key(delivery)
         unusable = self._attach(wanted) if wanted else ()
         return [message for message in messages if message not in unusable]

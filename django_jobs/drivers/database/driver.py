@@ -10,10 +10,11 @@ from operator import itemgetter
 from django.db import Error
 
 from django_jobs.conf import ConnectionSettings
+from django_jobs.db.access import get_dialect, retry_on_contention, transact, translate_errors
 from django_jobs.drivers.base import Claim, Driver, Message, Outgoing, QueueStats, Return, Waiting, delay_in_ms
-from django_jobs.drivers.database.access import explained, get_dialect, persist, transact
+from django_jobs.drivers.database.inspection import Inspection
 from django_jobs.drivers.database.queue_table import DELAYED, OVERDUE, READY, RESERVED, ClaimRequest, NewRows, id_list
-from django_jobs.drivers.database.survey import Survey
+from django_jobs.drivers.database.vendors import get_table
 from django_jobs.models.paging import PAGE, pages
 
 _ALL_BUT_BODY = itemgetter(0, 2, 3)
@@ -27,13 +28,13 @@ class DatabaseDriver(Driver):
     def __init__(self, settings: ConnectionSettings) -> None:
         super().__init__(settings)
         self._lease_ms = round(self.lease * 1000)
-        self._survey = Survey(self.name)
+        self._inspection = Inspection(self.name)
 
     def push(self, messages: Sequence[Outgoing]) -> None:
         dialect = get_dialect()
         dialect.refuse_oversized(message[1] for message in messages)
         groups = _new_rows(messages)
-        for queue in persist(lambda dialect: dialect.table.push(self.name, groups), dialect):
+        for queue in retry_on_contention(lambda dialect: get_table(dialect).push(self.name, groups), dialect):
             self.wake(queue)
 
     def insert(self, messages: Sequence[Outgoing], ready_early: float = 0) -> None:
@@ -41,18 +42,18 @@ class DatabaseDriver(Driver):
         dialect = get_dialect()
         dialect.refuse_oversized(message[1] for message in messages)
         groups = _new_rows(messages, ready_early)
-        persist(lambda dialect: dialect.table.insert(self.name, groups), dialect)
+        retry_on_contention(lambda dialect: get_table(dialect).insert(self.name, groups), dialect)
 
     def wake(self, queue: str) -> None:
         with suppress(Error):  # The job is stored, and the next poll finds it.
-            get_dialect().table.wake(self.name, queue)
+            get_table().wake(self.name, queue)
 
     def exchange(
         self, finished: Sequence[Message], queues: Sequence[str], limit: int, *, hurried: bool = False
     ) -> Claim:
         token = secrets.randbits(63)
         request = ClaimRequest(self.name, _ids_by_token(finished), queues, limit, token, self._lease_ms, hurried)
-        rows, next_due = persist(lambda dialect: dialect.table.exchange(request))
+        rows, next_due = retry_on_contention(lambda dialect: get_table(dialect).exchange(request))
         messages = [Message(queues[row[0]], row[5], (token, row), row[3]) for row in rows]
         return Claim(messages, None if next_due is None else max(0, next_due) / 1000)
 
@@ -66,7 +67,7 @@ class DatabaseDriver(Driver):
         for page in pages(returns):
             transact(partial(self._put_back, page))
         if any(back.body is None and not back.delay for back in returns):
-            get_dialect().table.note_return()
+            get_table().note_return()
         for queue in {back.message.queue for back in returns}:
             self.wake(queue)
 
@@ -86,10 +87,10 @@ class DatabaseDriver(Driver):
         for (delay, starts), ids in in_place.items():
             state, until = (DELAYED, f"{dialect.now} + {delay_in_ms(delay)}") if delay else (READY, "0")
             count = "NULL" if starts is None else starts
-            dialect.table.update(ids, f"state = {state}, until = {until}, token = NULL, starts = {count}")
+            get_table(dialect).update(ids, f"state = {state}, until = {until}, token = NULL, starts = {count}")
         if replaced:
-            dialect.table.delete(list(replaced))
-            dialect.table.insert(self.name, _new_rows(list(replaced.values())))
+            get_table(dialect).delete(list(replaced))
+            get_table(dialect).insert(self.name, _new_rows(list(replaced.values())))
 
     def renew(self, messages: Sequence[Message], *, starting: bool = False) -> list[Message]:
         lost = []
@@ -100,19 +101,21 @@ class DatabaseDriver(Driver):
 
     def _renew(self, messages: Sequence[Message], starting: bool) -> set[Message]:
         dialect, ours = get_dialect(), self._lock_ours(messages)
-        dialect.table.update(list(map(_row_id, ours)), f"state = {RESERVED}, until = {dialect.now} + {self._lease_ms}")
+        get_table(dialect).update(
+            list(map(_row_id, ours)), f"state = {RESERVED}, until = {dialect.now} + {self._lease_ms}"
+        )
         for message in ours if starting else ():
-            dialect.table.update([_row_id(message)], f"starts = {(message.starts or 0) + 1}")
+            get_table(dialect).update([_row_id(message)], f"starts = {(message.starts or 0) + 1}")
         return ours
 
     def _lock_ours(self, messages: Sequence[Message]) -> set[Message]:
         dialect, ids = get_dialect(), id_list(list(map(_row_id, messages)))
-        rows = f"{dialect.table.by_id} WHERE id IN ({ids}) ORDER BY id"
+        rows = f"{get_table(dialect).by_id} WHERE id IN ({ids}) ORDER BY id"
         tokens = dict(dialect.run(f"SELECT id, token FROM {rows}{dialect.for_update}"))
         return {message for message in messages if tokens.get(_row_id(message)) == message.receipt[0]}
 
     def rescue(self, queues: Sequence[str]) -> int:
-        ids = [row_id for queue in queues for row_id in self._survey.expired(queue)]
+        ids = [row_id for queue in queues for row_id in self._inspection.expired(queue)]
         rescued = sum(transact(partial(self._rescue, page)) for page in pages(ids))
         for queue in queues if rescued else ():
             self.wake(queue)
@@ -122,35 +125,35 @@ class DatabaseDriver(Driver):
         dialect = get_dialect()
         # A row that is locked is being renewed or settled.
         rows = dialect.run(
-            f"SELECT id, state FROM {dialect.table.by_id} "
+            f"SELECT id, state FROM {get_table(dialect).by_id} "
             f"WHERE id IN ({id_list(ids)}) AND until < {dialect.now}{dialect.skip_locked}"
         )
         expired, overdue = ([row[0] for row in rows if row[1] == state] for state in (RESERVED, OVERDUE))
-        dialect.table.update(expired, f"state = {OVERDUE}, until = {dialect.now} + {self._lease_ms // 2}")
-        dialect.table.update(overdue, f"state = {READY}, until = 0, token = NULL, starts = COALESCE(starts, 0)")
+        get_table(dialect).update(expired, f"state = {OVERDUE}, until = {dialect.now} + {self._lease_ms // 2}")
+        get_table(dialect).update(overdue, f"state = {READY}, until = 0, token = NULL, starts = COALESCE(starts, 0)")
         return len(overdue)
 
     def wait(self, queues: Sequence[str], timeout: float) -> bool:
-        with explained() as dialect:
-            return dialect.table.wait(self.name, queues, timeout)
+        with translate_errors() as dialect:
+            return get_table(dialect).wait(self.name, queues, timeout)
 
     def queues(self) -> list[str]:
-        return self._survey.queues()
+        return self._inspection.queues()
 
     def stats(self, queue: str) -> QueueStats:
-        return self._survey.stats(queue)
+        return self._inspection.stats(queue)
 
     def peek(self, queue: str) -> Iterator[str]:
-        return self._survey.peek(queue)
+        return self._inspection.peek(queue)
 
     def heads(self, queue: str) -> list[str]:
-        return self._survey.heads(queue)
+        return self._inspection.heads(queue)
 
     def stats_up_to(self, queue: str, cap: int) -> tuple[QueueStats, bool]:
-        return self._survey.stats_up_to(queue, cap), True
+        return self._inspection.stats_up_to(queue, cap), True
 
     def waiting(self, queue: str, *, delayed: bool, skip: int, limit: int) -> list[Waiting]:
-        return self._survey.waiting(queue, delayed, skip, limit)
+        return self._inspection.waiting(queue, delayed, skip, limit)
 
     def take(self, queue: str, handle: str) -> Message | None:
         return transact(partial(self._take, queue, int(handle))) if re.fullmatch("[0-9]{1,18}", handle) else None
@@ -158,13 +161,15 @@ class DatabaseDriver(Driver):
     def _take(self, queue: str, row_id: int) -> Message | None:
         dialect, token = get_dialect(), secrets.randbits(63)
         found = dialect.run(
-            f"SELECT connection, queue, state, {dialect.table.rank}, starts, due_at - {dialect.now}, envelope "
-            f"FROM {dialect.table.by_id} WHERE id = {row_id}{dialect.for_update}"
+            f"SELECT connection, queue, state, {get_table(dialect).rank}, starts, due_at - {dialect.now}, envelope "
+            f"FROM {get_table(dialect).by_id} WHERE id = {row_id}{dialect.for_update}"
         )
         if not found or tuple(found[0][:3]) not in ((self.name, queue, READY), (self.name, queue, DELAYED)):
             return None
         rank, starts, due_in, body = found[0][3:]
-        dialect.table.update([row_id], f"state = {RESERVED}, token = {token}, until = {dialect.now} + {self._lease_ms}")
+        get_table(dialect).update(
+            [row_id], f"state = {RESERVED}, token = {token}, until = {dialect.now} + {self._lease_ms}"
+        )
         return Message(queue, body, (token, (0, rank, row_id, starts, due_in, body)), starts)
 
     def clear(self, queue: str) -> int:
@@ -173,15 +178,16 @@ class DatabaseDriver(Driver):
 
     def _clear(self, queue: str, state: int) -> int:
         dialect = get_dialect()
+        table = get_table(dialect)
         rows = dialect.run(
-            f"SELECT id {dialect.table.in_queue} AND state = {state} ORDER BY until LIMIT {PAGE}{dialect.skip_locked}",
+            f"SELECT id {table.in_queue} AND state = {state} ORDER BY until LIMIT {PAGE}{dialect.skip_locked}",
             [self.name, queue],
         )
-        dialect.table.delete([row_id for (row_id,) in rows])
+        get_table(dialect).delete([row_id for (row_id,) in rows])
         return len(rows)
 
     def risks(self) -> list[str]:
-        with explained() as dialect:
+        with translate_errors() as dialect:
             return dialect.risks()
 
 

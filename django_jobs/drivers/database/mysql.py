@@ -1,44 +1,9 @@
-import math
-from base64 import b64encode
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from django.db import Error, OperationalError
-from django.db.backends.base.schema import BaseDatabaseSchemaEditor
-from django.db.backends.signals import connection_created
-from django.db.models import Model
-
-from django_jobs.core.envelope import MAX_BYTES
-from django_jobs.drivers.database.dialect import Dialect, longest_silence, old_transaction_risk
+from django_jobs.db.mysql import MySQLDialect
 from django_jobs.drivers.database.queue_table import TABLE, NewRows, QueueTable
-from django_jobs.exceptions import InvalidSetting, UnencodableArgument
-from django_jobs.models import FailedJob
-
-_NO_SUCH_TABLE, _NOT_PERMITTED = 1146, 1227
-_RECORD_CHANGED, _LOCK_WAIT_TIMEOUT, _DEADLOCK = 1020, 1205, 1213
-
-_LARGE = 64 * 1024
-_ROOM_FOR_ERRORS = 512 * 1024  # A job's row grows as it fails.
-_SEARCHED = {FailedJob._meta.db_table: ("name", "exception")}  # People search these, in any case.
-
-
-class _Packed:
-    """Text that travels as base64. Escaping can double its size, and so take a job past max_allowed_packet."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-    def literal(self, *_: object) -> str:
-        return f"CONVERT(FROM_BASE64('{b64encode(self.text.encode()).decode()}') USING utf8mb4)"
-
-
-def _pack(values: Sequence[object]) -> list[object]:
-    return [_Packed(value) if type(value) is str and len(value) > _LARGE else value for value in values]
-
-
-def _packet_for(size: int) -> int:
-    return (size + _ROOM_FOR_ERRORS) * 4 // 3
+from django_jobs.exceptions import InvalidSetting
 
 
 class MySQLQueueTable(QueueTable):
@@ -48,7 +13,7 @@ class MySQLQueueTable(QueueTable):
     by_id = f"{TABLE} FORCE INDEX (PRIMARY)"
     delete_by_id = f"DELETE {TABLE} FROM {by_id}"
 
-    dialect: "MySQLDialect"
+    dialect: MySQLDialect
 
     @contextmanager
     def claim_transaction(self) -> Iterator[None]:
@@ -64,115 +29,3 @@ class MySQLQueueTable(QueueTable):
     def insert(self, connection: str, groups: Sequence[NewRows]) -> None:
         with self.dialect.connection.execute_wrapper(self.dialect.packing):
             super().insert(connection, groups)
-
-
-class MySQLDialect(Dialect):
-    table_class = MySQLQueueTable
-    # Not UNIX_TIMESTAMP(NOW()), which is ambiguous in the hour that daylight saving repeats.
-    now = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)"
-
-    connection: Any
-    _session: int | None = None
-
-    @contextmanager
-    def write_transaction(self, *, urgent: bool = False) -> Iterator[None]:
-        with super().write_transaction(), self.connection.execute_wrapper(self.packing):
-            yield
-
-    @contextmanager
-    def own_transaction(self, *, urgent: bool = False) -> Iterator[None]:
-        # MySQL has no limit for transactions alone, but its limit on any silence does as well for this long.
-        limit = "idle_transaction_timeout" if self.connection.mysql_is_mariadb else "wait_timeout"
-        self.run(f"SET @django_jobs_limit = @@{limit}, SESSION {limit} = {math.ceil(longest_silence())}")
-        try:
-            with self.write_transaction():
-                yield
-        finally:
-            if self.connection.connection is not None:  # Django closes one that has failed.
-                with suppress(Error):
-                    self.run(f"SET SESSION {limit} = @django_jobs_limit")
-
-    def packing(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
-        if isinstance(params, list | tuple) and sql.startswith("INSERT INTO") and "django_jobs_" in sql[:30]:
-            self.connection.connection.encoders[_Packed] = _Packed.literal
-            params = list(map(_pack, params)) if many else _pack(params)
-        return execute(sql, params, many, context)
-
-    def refuse_oversized(self, envelopes: Iterable[str]) -> None:
-        size = max(map(len, envelopes), default=0)
-        if size > _LARGE and _packet_for(size) > (limit := self.read("SELECT @@max_allowed_packet")[0][0]):
-            raise UnencodableArgument(
-                f"The job takes {size:,} bytes, too many for the database's max_allowed_packet of {limit:,}. "
-                "Set that to 16M, or store the data and pass its key."
-            )
-
-    def _hops(self, table: str, column: str, most: int, selected: str) -> str:
-        # It hops through an index by itself, and cannot seek to a range in a correlated subquery.
-        columns = column if selected == "hop" else f"{column}, MIN(id), MAX(id)"
-        return f"SELECT {columns} FROM {table} WHERE {column} > '' GROUP BY {column} ORDER BY {column} LIMIT {most}"
-
-    def is_missing_table(self, error: Exception) -> bool:
-        return error.args[:1] == (_NO_SUCH_TABLE,) and "django_jobs" in str(error)
-
-    def is_conflict(self, error: Exception) -> bool:
-        return error.args[:1] in ((_RECORD_CHANGED,), (_DEADLOCK,))
-
-    def is_lock_timeout(self, error: Exception) -> bool:
-        return error.args[:1] == (_LOCK_WAIT_TIMEOUT,)
-
-    def supervisor_options(self, options: dict[str, Any], deadline: int) -> dict[str, Any]:
-        return _deadlines(deadline) | options | {"isolation_level": "read committed"}
-
-    def prepare_for_jobs(self) -> None:
-        connection_created.connect(self._note_session)
-        self._note_session(self.connection)
-
-    def _note_session(self, connection: Any, **_: object) -> None:
-        # Now, since mysqlclient lets no other thread ask while a statement runs.
-        if connection is self.connection and connection.connection is not None:
-            self._session = connection.connection.thread_id()
-
-    def cancel(self) -> None:
-        if self.connection.connection is None or self._session is None:
-            return
-        database, params = self.connection.Database, self.connection.get_connection_params() | _deadlines(1)
-        with suppress(database.Error), closing(database.connect(**params)) as spare:
-            spare.query(f"KILL QUERY {self._session}")
-
-    def tune(self, editor: BaseDatabaseSchemaEditor, model: type[Model]) -> None:
-        # The server's defaults may lack transactions or emoji, and take "Mail" and "mail " for "mail".
-        exact = "utf8mb4_nopad_bin" if self.connection.mysql_is_mariadb else "utf8mb4_0900_bin"
-        table = editor.quote_name(model._meta.db_table)
-        editor.execute(f"ALTER TABLE {table} ENGINE = InnoDB, CONVERT TO CHARACTER SET utf8mb4 COLLATE {exact}")
-        for name in _SEARCHED.get(model._meta.db_table, ()):
-            kind = model._meta.get_field(name).db_type(self.connection)
-            editor.execute(f"ALTER TABLE {table} MODIFY {name} {kind} COLLATE utf8mb4_general_ci NOT NULL")
-
-    def risks(self) -> list[str]:
-        risks = []
-        [(flush, packet)] = self.read("SELECT @@innodb_flush_log_at_trx_commit, @@max_allowed_packet")
-        if flush in (0, 2):
-            risks.append("innodb_flush_log_at_trx_commit is not 1, so a crash can lose jobs. Set it to 1.")
-        if packet < _packet_for(MAX_BYTES):
-            risks.append(f"max_allowed_packet is {packet:,}, so the largest jobs cannot be stored. Set it to 16M.")
-        return risks + [
-            old_transaction_risk(self.connection.display_name, seconds, f"KILL {thread}")
-            for seconds, thread in self._oldest_transaction()
-            if seconds >= self.old_transaction
-        ]
-
-    def _oldest_transaction(self) -> list[Any]:
-        try:
-            return self.read(
-                "SELECT TIMESTAMPDIFF(SECOND, trx_started, NOW()), trx_mysql_thread_id "
-                "FROM information_schema.innodb_trx WHERE trx_mysql_thread_id NOT IN (0, CONNECTION_ID()) "
-                "ORDER BY trx_started LIMIT 1"
-            )
-        except OperationalError as error:
-            if error.args[0] != _NOT_PERMITTED:
-                raise
-            return []  # Hidden, which is not the same as unsafe.
-
-
-def _deadlines(seconds: int) -> dict[str, int]:
-    return dict.fromkeys(("connect_timeout", "read_timeout", "write_timeout"), seconds)

@@ -4,16 +4,14 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import accumulate
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from django.db.backends.utils import CursorWrapper
 
+from django_jobs.db.dialect import Dialect
 from django_jobs.drivers.base import CLAIM_BYTES
 from django_jobs.models import QueuedJob
 from django_jobs.models.paging import pages
-
-if TYPE_CHECKING:
-    from django_jobs.drivers.database.dialect import Dialect
 
 TABLE = QueuedJob._meta.db_table
 READY, DELAYED, RESERVED, OVERDUE = map(int, QueuedJob.State)
@@ -59,7 +57,7 @@ class QueueTable:
     delete_by_id: ClassVar[str] = f"DELETE FROM {TABLE}"
     poll_interval: ClassVar[float] = 0.1
 
-    def __init__(self, dialect: "Dialect") -> None:
+    def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.rank = dialect.connection.ops.quote_name("rank")
         self.target = f"{TABLE} (connection, queue, state, {self.rank}, until, due_at, envelope)"

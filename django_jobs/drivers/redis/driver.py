@@ -115,7 +115,7 @@ class RedisDriver(Driver):
             ranks[queue][claim] = [message.receipt[1] for message in messages]
         if len(queues) == 1 and ranks.keys() <= {queues[0]}:
             return self._claim(queues[0], ranks[queues[0]], limit)
-        # No script may span queues, for a cluster's sake. So one trip looks at them all, and acknowledges.
+        # No script may span queues, for a cluster's sake. So one round trip looks at them all, and acknowledges.
         looks = [_look(self.prefix, queue) for queue in queues] if limit else []
         acks = [self._exchange_command(queue, claims, 0)[0] for queue, claims in ranks.items()]
         return self._claim_in_order(zip(queues, self.link.run_all(looks + acks)[: len(looks)], strict=False), limit)
@@ -132,7 +132,7 @@ class RedisDriver(Driver):
                 except StoreUnavailable:
                     if not claimed:
                         raise
-                    return Claim(claimed, 0)  # They would otherwise wait out a lease. The next trip reports it.
+                    return Claim(claimed, 0)  # They would otherwise wait out a lease. The next round trip reports it.
                 claimed += messages
                 if next_due == 0:
                     return Claim(claimed, 0)
@@ -191,7 +191,7 @@ class RedisDriver(Driver):
 
     def wait(self, queues: Sequence[str], timeout: float) -> bool:
         channels = [_keys(self.prefix, queue).ready for queue in queues]
-        with self.link.explained():
+        with self.link.translate_errors():
             return self._subscription.wait(self.link.topology.node_for(channels[0]), channels, timeout)
 
     def queues(self) -> list[str]:
@@ -252,7 +252,7 @@ class RedisDriver(Driver):
         self.link.topology.first.new_connection()
 
     def risks(self) -> list[str]:
-        with self.link.explained():
+        with self.link.translate_errors():
             return list(dict.fromkeys(risk for node in self.link.topology.primaries() for risk in _risks(node)))
 
 

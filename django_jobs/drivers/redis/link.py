@@ -38,7 +38,7 @@ class Link:
         self._timeout = timeout
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         """For what is not a command on a key."""
         try:
             yield
@@ -60,7 +60,7 @@ class Link:
         return self.run_all((command,), began)[0]
 
     def run_all(self, commands: Sequence[Command], began: float | None = None) -> list[Any]:
-        """One round trip to each server. A failover or a moving slot is waited for, until the timeout."""
+        """One round round trip to each server. A failover or a moving slot is waited for, until the timeout."""
         replies = [_UNANSWERED] * len(commands)
         began, pause = began or monotonic(), 0.0
         while True:

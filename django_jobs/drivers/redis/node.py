@@ -1,4 +1,4 @@
-"""One Redis server. Commands go straight to a connection: redis-py's client costs as much as the round trip."""
+"""One Redis server. Commands go straight to a connection: redis-py's client costs as much as the round round trip."""
 
 import os
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ class Node:
         return reply
 
     def send(self, commands: bytes, count: int) -> list[Any]:
-        """One round trip. A command that Redis refuses has its error in place of a reply."""
+        """One round round trip. A command that Redis refuses has its error in place of a reply."""
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
         try:

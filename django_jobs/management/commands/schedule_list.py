@@ -5,9 +5,9 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from django_jobs.features.schedules.overview import list_schedules
 from django_jobs.management.base import OperatorCommand
 from django_jobs.management.terminal import table
-from django_jobs.scheduling.overview import list_schedules
 
 _HEADING = ("SCHEDULE", "WHEN", "LAST RUN", "STATUS", "NEXT RUN")
 

@@ -8,46 +8,50 @@ import threading
 from collections.abc import Sequence
 
 from django_jobs import signals
-from django_jobs.execution.host import Host
+from django_jobs.execution.environment import Environment
 from django_jobs.worker.config import WorkerConfig
-from django_jobs.worker.executor.lane import Lane
+from django_jobs.worker.executor.thread import WorkerThread
 from django_jobs.worker.groups import kill_group, leave_group
-from django_jobs.worker.wire.board import Board
-from django_jobs.worker.wire.channel import Channel
+from django_jobs.worker.ipc.channel import Channel
+from django_jobs.worker.ipc.status_table import StatusTable
 
 logger = logging.getLogger("django_jobs.worker")
 
 
-def serve(config: WorkerConfig, board: Board, seat: int, sockets: Sequence[socket.socket]) -> None:
-    """The first socket is for orders, and the others are the lanes'."""
+def serve(
+    config: WorkerConfig, status_table: StatusTable, process_index: int, sockets: Sequence[socket.socket]
+) -> None:
+    """The first socket is for orders, and the others are the worker threads'."""
     leave_group()
-    Host.is_in_a_worker = True
+    Environment.is_in_a_worker = True
     _ignore_stop_signals(sockets)
     control = Channel(sockets[0], blocking=True)
     control.send(os.getpid())
-    lanes: dict[int, Lane] = {}
-    threading.Thread(target=_obey, args=(control, lanes), name="jobs-control", daemon=True).start()
+    threads: dict[int, WorkerThread] = {}
+    threading.Thread(target=_obey, args=(control, threads), name="jobs-control", daemon=True).start()
     signals.executor_started.send_robust(None)
     # No job starts in a process that may yet die for lack of threads, and be blamed for it.
     all_built = threading.Barrier(config.threads)
 
-    def run_lane(thread: int) -> None:
+    def run_thread(thread_index: int) -> None:
         try:
-            lanes[thread] = Lane(config, sockets[1 + thread], *board.lane(seat, thread))
+            threads[thread_index] = WorkerThread(
+                config, sockets[1 + thread_index], *status_table.thread(process_index, thread_index)
+            )
             all_built.wait()
-            lanes[thread].serve()
+            threads[thread_index].serve()
         except BaseException:
             # Not the job's error, which the runner catches. Dying tells the supervisor.
             logger.exception("An executor has failed.")
             os._exit(1)
 
     others = [
-        threading.Thread(target=run_lane, args=(thread,), name=f"jobs-lane-{thread}", daemon=True)
-        for thread in range(1, config.threads)
+        threading.Thread(target=run_thread, args=(thread_index,), name=f"jobs-thread-{thread_index}", daemon=True)
+        for thread_index in range(1, config.threads)
     ]
     for other in others:
         other.start()
-    run_lane(0)
+    run_thread(0)
     for other in others:
         other.join()
     signals.executor_stopping.send_robust(None)
@@ -73,9 +77,9 @@ def _ignore_stop_signals(sockets: Sequence[socket.socket]) -> None:
         os.register_at_fork(after_in_child=undo_in_child)
 
 
-def _obey(control: Channel, lanes: dict[int, Lane]) -> None:
+def _obey(control: Channel, threads: dict[int, WorkerThread]) -> None:
     while not control.is_closed:
         for order in control.receive():
-            lanes[order.thread].host.interrupt(order)
+            threads[order.thread_index].environment.interrupt(order)
     # With the supervisor gone no lease is renewed, and another worker will soon run these jobs.
     kill_group(os.getpid())

@@ -4,10 +4,10 @@ from importlib import import_module
 
 from django.conf import settings
 
-from django_jobs.core.surroundings import CleanContexts
+from django_jobs.core.context import CleanContexts
+from django_jobs.db.access import get_dialect
 from django_jobs.dispatching.features import features_among
 from django_jobs.drivers import get_driver
-from django_jobs.drivers.database.access import get_dialect
 
 
 def preload(connection: str) -> None:

@@ -9,12 +9,16 @@ import django
 from django.conf import settings
 
 from django_jobs.worker.config import WorkerConfig
+from django_jobs.worker.ipc.status_table import StatusTable
 from django_jobs.worker.reporting.json_logs import log_as_json
-from django_jobs.worker.wire.board import Board
 
 
 def serve_spawned(
-    config: WorkerConfig, board: Board, seat: int, sockets: Sequence[socket.socket], databases: Mapping[str, str]
+    config: WorkerConfig,
+    status_table: StatusTable,
+    process_index: int,
+    sockets: Sequence[socket.socket],
+    databases: Mapping[str, str],
 ) -> None:
     if config.json:
         log_as_json()
@@ -31,4 +35,4 @@ def serve_spawned(
         sys.exit(1)
     from django_jobs.worker.executor.process import serve
 
-    serve(config, board, seat, sockets)
+    serve(config, status_table, process_index, sockets)

@@ -8,10 +8,10 @@ from contextlib import suppress
 from importlib.util import cache_from_source
 from time import monotonic, sleep
 
-from django_jobs.worker.lifecycle import LISTENER_VARIABLE
 from django_jobs.worker.reloading.restarting import first_environment
 from django_jobs.worker.reloading.sources import snapshot, source_roots
 from django_jobs.worker.reporting.output import Output
+from django_jobs.worker.stopping import LISTENER_VARIABLE
 
 _TICK = 0.05
 _SCAN_EVERY = 0.3

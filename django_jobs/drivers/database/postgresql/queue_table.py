@@ -2,11 +2,12 @@ import io
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.db import DatabaseError
 from django.db.backends.postgresql.psycopg_any import is_psycopg3
 
+from django_jobs.db.postgresql import PostgreSQLDialect, skip_to_last_result
 from django_jobs.drivers.base import CLAIM_BYTES
 from django_jobs.drivers.database.postgresql import statements
 from django_jobs.drivers.database.postgresql.session import (
@@ -15,12 +16,8 @@ from django_jobs.drivers.database.postgresql.session import (
     is_notification_refused,
     is_outside_transaction,
     notifications,
-    skip_to_last_result,
 )
 from django_jobs.drivers.database.queue_table import ClaimedRow, ClaimRequest, NewRows, QueueTable
-
-if TYPE_CHECKING:
-    from django_jobs.drivers.database.postgresql.dialect import PostgreSQLDialect
 
 # Notifying commits take a server-wide lock, so a process sends one a queue in this time at most. A worker that
 # hears one looks again after it, and so finds the jobs that went unannounced.
@@ -42,7 +39,7 @@ class Bookmark:
 
 
 class PostgreSQLQueueTable(QueueTable):
-    dialect: "PostgreSQLDialect"
+    dialect: PostgreSQLDialect
 
     _last_woken: dict[str, float] = {}  # Shared by the process's threads.
     _returns = 0  # Likewise: how often they have given rows back, which may then be ahead of any bookmark.

@@ -10,6 +10,7 @@ from django.db import DatabaseError
 from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.db.backends.utils import CursorWrapper
 
+from django_jobs.db.postgresql import sqlstate
 from django_jobs.drivers.database.postgresql.statements import Call, Statement
 
 PREPARE_AFTER = 12  # A connection that lasts one request would never earn the cost back.
@@ -26,10 +27,6 @@ class _Session:
 
 # By psycopg connection, which may pass between threads through Django's pool.
 _sessions: WeakKeyDictionary[Any, _Session] = WeakKeyDictionary()
-
-
-def sqlstate(error: Exception) -> str | None:
-    return getattr(getattr(error.__cause__, "diag", None), "sqlstate", None)
 
 
 def is_notification_refused(error: Exception) -> bool:
@@ -49,14 +46,9 @@ def is_direct(cursor: CursorWrapper) -> bool:
 
 
 def execute(cursor: CursorWrapper, calls: Sequence[Call], params: Sequence[str] | None = None, then: str = "") -> None:
-    """Run them in one transaction, and in one round trip with the SQL of `then`."""
+    """Run them in one transaction, and in one round round trip with the SQL of `then`."""
     if not _execute_prepared(cursor, calls, params, then):
         cursor.execute(";".join([statement.spelled_out(values) for statement, values in calls]) + then, params)
-
-
-def skip_to_last_result(cursor: CursorWrapper) -> None:
-    while is_psycopg3 and cursor.cursor.nextset():
-        pass
 
 
 def _execute_prepared(cursor: CursorWrapper, calls: Sequence[Call], params: Sequence[str] | None, then: str) -> bool:

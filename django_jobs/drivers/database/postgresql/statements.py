@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from django_jobs.db.postgresql import NOW, PLANNER_SETTINGS, literal
 from django_jobs.drivers.base import CLAIM_BYTES
 from django_jobs.drivers.database.queue_table import (
     DELAYED,
@@ -19,28 +20,6 @@ CHANNEL = "django_jobs"
 # Ends the transaction of the statements that were sent before it. Had BEGIN come first, an error would leave it open.
 # A lock timeout in what follows would pass for theirs, and they would be run again.
 COMMIT = ";BEGIN;COMMIT;SET LOCAL lock_timeout = 0;"
-
-# The casts spare the parser a search among overloads, which is a tenth of an insert.
-NOW = "(date_part('epoch'::text, statement_timestamp()) * '1000'::float8)::bigint"
-
-# A queue's statistics are always stale, and on them the planner sorts the whole backlog for each claim.
-# Statements sent together share a transaction, so these end with it and PgBouncer is none the wiser.
-_PLANNER_SETTINGS = ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")
-_USE_THE_INDEX = "".join(f"SET LOCAL {name} = off;" for name in _PLANNER_SETTINGS)
-
-# Each job leaves two dead rows, so vacuum goes by their number and not by the size of the backlog. It does not
-# shrink the file, which takes a lock that stops every dispatch.
-VACUUM_SETTINGS = (
-    "autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_delay = 1, "
-    "autovacuum_vacuum_cost_limit = 2000, vacuum_index_cleanup = on, vacuum_truncate = off"
-)
-
-# Only one with a snapshot or a write holds vacuum back. Other roles' sessions show only to pg_read_all_stats.
-OLDEST_TRANSACTION = """
-    SELECT date_part('epoch', clock_timestamp() - xact_start), pid FROM pg_stat_activity
-    WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
-        AND xact_start IS NOT NULL AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
-    ORDER BY xact_start LIMIT 1"""
 
 
 class Statement:
@@ -89,7 +68,7 @@ _EACH_QUEUE = "unnest({queues}) AS wanted(queue)"
 _IN_EACH = f"{TABLE} WHERE connection = {{connection}} AND queue = wanted.queue"
 _TERMS = {"connection": "text", "limit": "bigint", "token": "bigint", "lease": "bigint"}
 
-PLANNER = _setting("planner", plan_cache_mode="force_generic_plan", **dict.fromkeys(_PLANNER_SETTINGS, "off"))
+PLANNER = _setting("planner", plan_cache_mode="force_generic_plan", **dict.fromkeys(PLANNER_SETTINGS, "off"))
 # For a claim in the outbox. Its row is pushed again unless the deletion is on disk, whether or not the claim is.
 # A worker's claim must wait: if a crash of the server undid it, its job would run twice.
 NO_WAIT_FOR_DISK = _setting("no_wait", synchronous_commit="off")
@@ -147,10 +126,6 @@ _CLAIM_ONWARDS = Statement(
 )
 
 
-def on_the_index(sql: str, names: Sequence[str]) -> str:
-    return _USE_THE_INDEX + (sql % tuple(map(literal, names)) if names else sql)
-
-
 def push(connection: str, row: NewRows) -> Call:
     """The envelope is left to the cursor, as a parameter."""
     return _PUSH, (literal(connection), literal(row.queue), row.rank, "%s")
@@ -185,7 +160,3 @@ def _queues(request: ClaimRequest) -> str:
 
 def _terms(request: ClaimRequest) -> tuple[object, ...]:
     return literal(request.connection), request.limit, request.token, request.lease_ms
-
-
-def literal(name: str) -> str:
-    return "E'" + name.replace("\\", "\\\\").replace("'", "''") + "'"

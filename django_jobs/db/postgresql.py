@@ -1,0 +1,181 @@
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
+from django.db.backends.postgresql import base, psycopg_any
+from django.db.backends.postgresql.psycopg_any import is_psycopg3
+from django.db.backends.utils import CursorWrapper
+from django.db.models import Model
+
+from django_jobs.db.dialect import Dialect, longest_silence, old_transaction_risk
+from django_jobs.models import QueuedJob
+
+# The casts spare the parser a search among overloads, which is a tenth of an insert.
+NOW = "(date_part('epoch'::text, statement_timestamp()) * '1000'::float8)::bigint"
+
+# A queue's statistics are always stale, and on them the planner sorts the whole backlog for each claim.
+# Statements sent together share a transaction, so these end with it and PgBouncer is none the wiser.
+PLANNER_SETTINGS = ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")
+_USE_THE_INDEX = "".join(f"SET LOCAL {name} = off;" for name in PLANNER_SETTINGS)
+
+# Each job leaves two dead rows, so vacuum goes by their number and not by the size of the backlog. It does not
+# shrink the file, which takes a lock that stops every dispatch.
+VACUUM_SETTINGS = (
+    "autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_delay = 1, "
+    "autovacuum_vacuum_cost_limit = 2000, vacuum_index_cleanup = on, vacuum_truncate = off"
+)
+
+# Only one with a snapshot or a write holds vacuum back. Other roles' sessions show only to pg_read_all_stats.
+OLDEST_TRANSACTION = """
+    SELECT date_part('epoch', clock_timestamp() - xact_start), pid FROM pg_stat_activity
+    WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
+        AND xact_start IS NOT NULL AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
+    ORDER BY xact_start LIMIT 1"""
+
+
+def on_the_index(sql: str, names: Sequence[str]) -> str:
+    return _USE_THE_INDEX + (sql % tuple(map(literal, names)) if names else sql)
+
+
+def literal(name: str) -> str:
+    return "E'" + name.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def sqlstate(error: Exception) -> str | None:
+    return getattr(getattr(error.__cause__, "diag", None), "sqlstate", None)
+
+
+def skip_to_last_result(cursor: CursorWrapper) -> None:
+    while is_psycopg3 and cursor.cursor.nextset():
+        pass
+
+
+class PostgreSQLDialect(Dialect):
+    now = NOW
+    shared_lock = " FOR KEY SHARE"
+
+    connection: Any
+
+    def cursor(self) -> CursorWrapper:
+        cursor = super().cursor()
+        if is_psycopg3 and self.connection.features.uses_server_side_binding:
+            # Bound on the server, a query could hold only one statement, and EXECUTE could take no parameters.
+            cursor.cursor.close()
+            cursor.cursor = base.Cursor(self.connection.connection)  # type: ignore[call-arg]
+        return cursor
+
+    def bulk_insert(self, target: str, rows: Sequence[Sequence[object]]) -> None:
+        if not is_psycopg3 or len(rows) == 1:
+            return super().bulk_insert(target, rows)
+        statement = f"COPY {target} FROM STDIN"
+        with self.cursor() as cursor, self.connection.wrap_database_errors, cursor.copy(statement) as copy:
+            for row in rows:
+                copy.write_row(row)
+        return None
+
+    @contextmanager
+    def own_transaction(self, *, urgent: bool = False) -> Iterator[None]:
+        with self.write_transaction():
+            # run() also holds the planner to the indexes, for the rest of the transaction.
+            self.run(f"SET LOCAL idle_in_transaction_session_timeout = {round(longest_silence() * 1000)}")
+            yield
+
+    @contextmanager
+    def impatient_savepoint(self) -> Iterator[None]:
+        with super().impatient_savepoint(), self.cursor() as cursor:
+            # Under deadlock_timeout, so that this statement gives way before the server picks a victim.
+            cursor.execute("SELECT current_setting('lock_timeout'), set_config('lock_timeout', '400ms', true)")
+            usual = cursor.fetchone()[0]
+            yield
+            cursor.execute("SELECT set_config('lock_timeout', %s, true)", [usual])
+
+    def run(self, sql: str, names: Sequence[str] = ()) -> list[Any]:
+        with self.cursor() as cursor:
+            cursor.execute(on_the_index(sql, names))
+            skip_to_last_result(cursor)
+            return cursor.fetchall() if cursor.description else []
+
+    def read(self, sql: str, names: Sequence[str] = ()) -> list[Any]:
+        if self.connection.get_autocommit():
+            return self.run(sql, names)
+        with transaction.atomic(self.connection.alias):
+            rows = self.run(sql, names)
+            self.connection.set_rollback(True)  # Undoes the planner's settings.
+        return rows
+
+    def is_missing_table(self, error: Exception) -> bool:
+        return sqlstate(error) == "42P01" and "django_jobs" in str(error)
+
+    def is_outage(self, error: Exception) -> bool:
+        return super().is_outage(error) or sqlstate(error) == "25006"  # Read-only, as after a failover.
+
+    def is_conflict(self, error: Exception) -> bool:
+        return sqlstate(error) in ("40001", "40P01")
+
+    def is_lock_timeout(self, error: Exception) -> bool:
+        return sqlstate(error) == "55P03"
+
+    def supervisor_options(self, options: dict[str, Any], deadline: int) -> dict[str, Any]:
+        for_requests = ("pool", "isolation_level", "server_side_binding", "prepare_threshold")
+        return {"connect_timeout": deadline} | {key: options[key] for key in options if key not in for_requests}
+
+    def cut(self) -> None:
+        # libpq has no read timeout.
+        with (
+            suppress(OSError, AttributeError, self.connection.Database.Error),
+            socket.socket(fileno=socket.dup(self.connection.connection.fileno())) as duplicate,
+        ):
+            duplicate.shutdown(socket.SHUT_RDWR)
+
+    def cancel(self) -> None:
+        raw = self.connection.connection
+        with suppress(AttributeError, self.connection.Database.Error):
+            raw.cancel_safe(timeout=1) if is_psycopg3 else raw.cancel()
+
+    def preload(self) -> None:
+        if is_psycopg3:
+            psycopg_any.get_adapters_template(settings.USE_TZ, self.connection.timezone)
+        # For this vendor, compiling a query asks the server nothing.
+        QueuedJob.objects.filter(id=0).query.get_compiler(connection=self.connection).as_sql()
+
+    def prepare_for_jobs(self) -> None:
+        if pool := self.connection.pool:
+            # Django checks a pooled connection only under CONN_HEALTH_CHECKS, and takes no other check.
+            pool._check = partial(_check_pooled, pool)
+
+    def tune(self, editor: BaseDatabaseSchemaEditor, model: type[Model]) -> None:
+        if model._meta.db_table == QueuedJob._meta.db_table:
+            [index] = (index for index in model._meta.indexes if index.name == "django_jobs_claim")
+            # The planner prices a scan of this whole index at nothing when it last saw the table empty. Every
+            # row meets the condition, but only a query that names a connection can prove so, and use the index.
+            editor.deferred_sql += [
+                f"DROP INDEX {index.name}",
+                f"{index.create_sql(model, editor)} WHERE connection IS NOT NULL",
+                f"ALTER TABLE {model._meta.db_table} SET ({VACUUM_SETTINGS})",
+            ]
+
+    def risks(self) -> list[str]:
+        with self.cursor() as cursor:
+            cursor.execute(
+                "SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'"
+            )
+            risks = [f"PostgreSQL has {name} off, so a crash can lose jobs. Turn it on." for (name,) in cursor]
+            cursor.execute(OLDEST_TRANSACTION)
+            return risks + [
+                old_transaction_risk("PostgreSQL", seconds, f"SELECT pg_terminate_backend({pid})")
+                for seconds, pid in cursor
+                if seconds >= self.old_transaction
+            ]
+
+
+def _check_pooled(pool: Any, connection: Any) -> None:
+    try:
+        pool.check_connection(connection)
+    except Exception:
+        pool.check()  # The rest are likely dead too, and the pool would pause ever longer between them.
+        raise

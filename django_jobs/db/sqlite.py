@@ -1,0 +1,123 @@
+import random
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from django.db import OperationalError, transaction
+
+from django_jobs.db import prepare_for_a_second_writer
+from django_jobs.db.dialect import Dialect
+from django_jobs.models import QueuedJob
+
+_WRITE_PAUSE = 0.13
+
+
+def error_code(error: Exception) -> int:
+    return getattr(error.__cause__, "sqlite_errorcode", 0)
+
+
+class SQLiteDialect(Dialect):
+    now = "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
+    skip_locked = shared_lock = for_update = ""
+
+    connection: Any
+
+    _busy_until = 0.0  # Shared by the process's threads.
+
+    @contextmanager
+    def write_transaction(self, *, urgent: bool = False) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self.connection.get_autocommit():
+                if not urgent:
+                    self._pause_writing()
+                stack.callback(self._count_time_spent, time.monotonic())
+                with self.connection.execute_wrapper(partial(self._begin_politely, urgent)):
+                    stack.enter_context(transaction.atomic(self.connection.alias))
+            else:
+                stack.enter_context(super().write_transaction())
+                with self.cursor() as cursor:
+                    cursor.execute(f"DELETE FROM {QueuedJob._meta.db_table} WHERE 0")  # Takes the write lock.
+            yield
+
+    def _count_time_spent(self, began: float) -> None:
+        """A process is busy while it spends over a fifth of its time holding the lock or waiting for it."""
+        now = time.monotonic()
+        SQLiteDialect._busy_until = min(max(SQLiteDialect._busy_until, now - 1) + 5 * (now - began), now + 1)
+
+    def _pause_writing(self) -> None:
+        """SQLite's own waiters look only every 100 ms, so workers that write back to back would starve them.
+
+        Busy workers all leave the lock alone for the same part of each second, which needs no agreement.
+        """
+        if time.monotonic() < SQLiteDialect._busy_until and (left := _WRITE_PAUSE - time.time() % 1) > 0:
+            time.sleep(left)
+
+    def _begin_politely(
+        self, urgent: bool, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]
+    ) -> None:
+        """In place of Django's BEGIN: take the whole lock or none of it.
+
+        A writer that waits for readers inside SQLite already holds half the lock. Any of those readers that
+        then writes fails at once with "database is locked", whatever its timeout.
+        """
+        raw = self.connection.connection
+        patience = raw.execute("PRAGMA busy_timeout").fetchone()[0]
+        began = time.monotonic()
+        raw.execute("PRAGMA busy_timeout = 0")
+        try:
+            while True:
+                try:
+                    execute("BEGIN EXCLUSIVE", params, many, context)
+                    return
+                except OperationalError as error:
+                    waited = time.monotonic() - began
+                    stale = error_code(error) == sqlite3.SQLITE_BUSY_SNAPSHOT
+                    if stale or not self.is_contention(error) or waited > patience / 1000:
+                        raise
+                if not urgent:
+                    self._count_time_spent(time.monotonic() - 0.005)
+                    self._pause_writing()
+                elif waited > 0.25:
+                    raw.execute("PRAGMA busy_timeout = 250")
+                # No backing off at first, or newcomers would keep overtaking those who have waited longest.
+                time.sleep(random.uniform(0.0005, 0.004 if waited < 1 else 0.015))
+        finally:
+            # On Python 3.11 a cursor keeps a failed statement. Collecting that waits for its connection, which may
+            # be waiting for the lock of the very thread that collects.
+            context["cursor"].close()
+            raw.execute(f"PRAGMA busy_timeout = {patience}")
+
+    def is_missing_table(self, error: Exception) -> bool:
+        return "no such table: django_jobs" in str(error)
+
+    def is_lock_timeout(self, error: Exception) -> bool:
+        return error_code(error) & 0xFF == sqlite3.SQLITE_BUSY
+
+    def supervisor_options(self, options: dict[str, Any], deadline: int) -> dict[str, Any]:
+        # Its statements name hundreds of rows and never recur. The usual 128 of them would keep 15 MB.
+        return options | {"cached_statements": 16}
+
+    def cancel(self) -> None:
+        with suppress(AttributeError, sqlite3.Error):
+            self.connection.connection.interrupt()
+
+    @property
+    def is_private(self) -> bool:
+        return super().is_private or bool(self.connection.is_in_memory_db())
+
+    def prepare_for_jobs(self) -> None:
+        prepare_for_a_second_writer(self.connection.alias)
+        # A job that wrote in the middle of a read would fail, had the worker written since the read began.
+        self.connection.features.can_use_chunked_reads = False
+
+    def risks(self) -> list[str]:
+        if self.connection.is_in_memory_db():
+            return ["The SQLite database is in memory, so no other process sees its jobs. Give it a file NAME."]
+        with self.cursor() as cursor:
+            cursor.execute("PRAGMA synchronous")
+            if cursor.fetchone()[0] == 0:
+                return ["SQLite has synchronous=OFF, so a power cut can lose jobs. Remove that PRAGMA."]
+        return []

@@ -1,0 +1,203 @@
+"""Decides what becomes of a job that did not simply succeed, and stores it."""
+
+import logging
+from contextlib import suppress
+from hashlib import sha256
+
+from django_jobs import signals
+from django_jobs.conf import get_settings
+from django_jobs.core import envelope
+from django_jobs.core.options import moment, seconds_until
+from django_jobs.core.tracing import get_spans
+from django_jobs.dispatching.records import state_of
+from django_jobs.exceptions import (
+    DeadlinePassed,
+    InvalidOption,
+    JobCrashed,
+    JobInterrupted,
+    JobsError,
+    JobTimeout,
+    MissingModel,
+    RecordedError,
+    Release,
+    Skip,
+    UnknownJob,
+    UnreadableEnvelope,
+)
+from django_jobs.execution import errors
+from django_jobs.execution.failures import has_failed, store_failure
+from django_jobs.execution.outcome import ALREADY_ENDED, STORE_RETRY_DELAY, Ending, History, Outcome
+from django_jobs.execution.run import Run, Unloadable
+
+logger = logging.getLogger("django_jobs.job")
+
+_LONGEST_WAIT_FOR_CODE = 30
+
+
+def store_unreadable(connection: str, queue: str, body: str, error: Exception) -> Outcome:
+    """Make a failed job of text that cannot be read, so that it blocks nothing and is not lost."""
+    job_id, name = envelope.identify(body)
+    stored = None
+    with suppress(UnreadableEnvelope):  # It may be whole, and only in a language that this worker lacks.
+        stored = envelope.loads(body)
+    try:
+        # Under its own id only if it has a record, whose keys and batch must hear of it.
+        has_record = state_of(job_id) is not None
+        job_id = job_id if has_record else sha256(body.encode(errors="replace")).hexdigest()[:32]
+        record = errors.describe(error, 1)
+        is_news = store_failure(job_id, name, connection, queue, body, record, has_record=has_record, stored=stored)
+    except Exception:
+        logger.exception("Could not store an unreadable job from %s as failed. It stays queued.", queue)
+        return Outcome(Ending.POSTPONED, "its failure could not be stored", delay=STORE_RETRY_DELAY)
+    if not is_news:
+        return ALREADY_ENDED
+    logger.error("An unreadable job from %s is now failed job %s. %s", queue, job_id, error)
+    return Outcome(Ending.FAILED, errors.type_name(error))
+
+
+class ErrorHandler:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.attempt = run.attempt
+        self.stored = run.stored
+        self.policy = run.policy
+        self._number = run.attempt.attempt
+
+    def review(self, history: History | None) -> Outcome | None:
+        """The outcome of a job that has been out before, or None if it is to run again."""
+        try:
+            # A worker may have died between storing the failure and saying so.
+            if history and self.run.environment.with_deadline(has_failed, self.attempt.id):
+                return Outcome(Ending.FAILED, "already recorded")
+        except JobsError as error:
+            self.run.log(logging.WARNING, f"is postponed. {error}")
+            if not (history and history.was_witnessed):
+                return Outcome(Ending.POSTPONED, "its record could not be read", delay=STORE_RETRY_DELAY)
+        if self.stored.get("verdict") and self.stored.get("errors"):
+            last = self.stored["errors"][-1]
+            return self._store_failure(RecordedError(f"{last['type']}: {last['message']}"))
+        if history and (outcome := self._count_faults(history)):
+            return outcome
+        if "due_again" in self.stored and self.policy.is_too_late(self.stored) and self._has_run():
+            return self.fail(DeadlinePassed("The job's retry_until passed while it waited to run again."))
+        return None
+
+    def _has_run(self) -> bool:
+        return bool(self.stored.get("failures") or self.stored.get("releases"))
+
+    def _count_faults(self, history: History) -> Outcome | None:
+        if new_crashes := history.unended_starts + bool(history.death):
+            crashes = self.stored["crashes"] = self.stored.get("crashes", 0) + new_crashes
+            self.stored["careful"] = True
+            how = history.death or "its worker died"
+            error = JobCrashed(f"The process that ran the job died ({how}). Crashes so far: {crashes}.")
+            if history.death:
+                self._trace_kill(error, history)
+            if crashes > self.policy.options["max_crashes"]:
+                return self.fail(error)
+            if history.death:
+                self._remember(error)
+                return self._retry(error, 0)
+        if history.timed_out:
+            timeout = JobTimeout(f"The job ran past {self.policy.timeout} s and was killed.")
+            self._trace_kill(timeout, history)
+            return self._count_error(timeout)
+        return None
+
+    def _trace_kill(self, error: BaseException, history: History) -> None:
+        if "trace" in self.stored and (spans := get_spans()):
+            spans.killed(self.attempt, error, history.ran_for)
+
+    def raised(self, error: BaseException) -> Outcome:
+        if all(isinstance(each, Release) for each in errors.leaves(error)):
+            error = errors.leaves(error)[0]
+        if isinstance(error, JobInterrupted):
+            self.run.log(logging.WARNING, f"was interrupted. {error}")
+            return Outcome(Ending.INTERRUPTED)
+        if isinstance(error, Unloadable):
+            return self._unloadable(error.error)
+        if isinstance(error, Release):
+            return self._release(error)
+        if isinstance(error, Skip):
+            self.run.notify_discarded(str(self.run.fit_to_show(error)))
+            return Outcome(Ending.DISCARDED, "It was skipped.")
+        return self._count_error(error)
+
+    def _unloadable(self, error: JobsError) -> Outcome:
+        if self.is_to_be_dropped(error):
+            return Outcome(Ending.DISCARDED, "A model argument is gone.")
+        waited = self.stored.get("waited_for_code", 0)
+        left = get_settings().unknown_job_wait - waited
+        if not isinstance(error, UnknownJob) or left <= 0:
+            return self.fail(error)
+        # During a rolling deploy, a worker with newer code will be along.
+        delay = min(left, _LONGEST_WAIT_FOR_CODE, max(1, waited))
+        self.stored["waited_for_code"] = waited + delay
+        self.run.log(logging.WARNING, f"waits for a worker that can load it. {error}")
+        return self._requeue(Ending.POSTPONED, "this worker cannot load it", delay)
+
+    def is_to_be_dropped(self, error: JobsError) -> bool:
+        if not (isinstance(error, MissingModel) and self.policy.options["delete_when_missing"]):
+            return False
+        self.run.notify_discarded(str(error))
+        return True
+
+    def _release(self, release: Release) -> Outcome:
+        try:
+            delay = seconds_until(moment(release.delay))
+        except ValueError as expected:
+            return self.fail(InvalidOption(f"Release() takes {expected}."))
+        if self.policy.is_too_late(self.stored, delay):
+            return self.fail(DeadlinePassed("The job was released to a time after its retry_until."))
+        self.stored["releases"] = self.stored.get("releases", 0) + 1
+        self.run.notify(signals.job_released, delay=delay)
+        return self._requeue(Ending.RELEASED, "", delay)
+
+    def _count_error(self, error: BaseException) -> Outcome:
+        delay = self.policy.retry_delay(self.stored, self._number, error, self.run.afterwards)
+        if delay is None:
+            return self.fail(error)
+        self._remember(error)
+        return self._retry(error, delay, spends_try=True)
+
+    def _retry(self, error: BaseException, delay: float, *, spends_try: bool = False) -> Outcome:
+        self.run.log(logging.WARNING, f"will run again in {delay:.1f} s.", error)
+        self.run.notify(signals.job_retrying, error=error, delay=delay)
+        if spends_try:
+            self.stored["failures"] = self._number
+        return self._requeue(Ending.RETRYING, errors.type_name(error), delay)
+
+    def fail(self, error: BaseException) -> Outcome:
+        self._remember(error)
+        return self._store_failure(error)
+
+    def _store_failure(self, error: BaseException) -> Outcome:
+        attempt, record = self.attempt, self.stored["errors"][-1]
+        self.stored.pop("verdict", None)
+        try:
+            if not self.run.environment.holds_lease():
+                raise JobsError("The lease may have passed to another worker.")
+            body = envelope.dumps(self.stored)
+            place = attempt.id, attempt.name, attempt.connection, attempt.queue
+            is_news = True
+            if self.run.environment.stores_failures:
+                is_news = store_failure(*place, body, record, has_record="features" in self.stored, stored=self.stored)
+        except Exception as problem:
+            # The verdict goes back in the envelope, which only the lease's holder can do. It will not run again.
+            self.run.log(logging.WARNING, f"failed, and that could not be stored yet. {problem}", error)
+            self.run.environment.clean_up()
+            self.stored["verdict"] = Ending.FAILED
+            return self._requeue(Ending.POSTPONED, "its failure could not be stored", STORE_RETRY_DELAY)
+        if not is_news:
+            self.run.log(logging.WARNING, "raised, and its outcome was stored already.", error)
+            return ALREADY_ENDED
+        self.run.log(logging.ERROR, "failed.", error)
+        self.run.call_failure_hooks(error)
+        return Outcome(Ending.FAILED, record["type"])
+
+    def _remember(self, error: BaseException) -> None:
+        errors.remember(self.stored, errors.describe(self.run.fit_to_show(error), self._number))
+
+    def _requeue(self, ending: Ending, detail: str, delay: float) -> Outcome:
+        self.stored["due_again"] = envelope.timestamp(delay)
+        return Outcome(ending, detail, envelope.dumps(self.stored), delay)

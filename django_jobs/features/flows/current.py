@@ -1,0 +1,71 @@
+"""What current_job() knows of the job's batch and chain."""
+
+from collections.abc import Iterable
+
+from asgiref.sync import sync_to_async
+from django.db.models import F, Min
+from django.utils.asyncio import async_unsafe
+
+from django_jobs.core.attempt import Attempt, RunHook
+from django_jobs.dispatching.records import conclude
+from django_jobs.features.flows.declaring import Member, links_of
+from django_jobs.features.flows.filling import write_rows
+from django_jobs.features.flows.packing import Packer, Place, Row
+from django_jobs.features.flows.progression import held, locked, next_position
+from django_jobs.models import Batch
+
+
+def batch_of(attempt: Attempt) -> Batch | None:
+    batch_id = (attempt.header("flow") or {}).get("batch")
+    return _read(batch_id) if batch_id else None
+
+
+@async_unsafe("In an async job, use `await current_job().abatch()` or `await current_job().aerror()`.")
+def _read(batch_id: str) -> Batch | None:
+    return Batch.objects.filter(id=batch_id).first()
+
+
+def chain_of(attempt: Attempt) -> "RunningChain | None":
+    return attempt.hook(RunningChain) if "chain" in (attempt.header("flow") or {}) else None
+
+
+class RunningChain(RunHook):
+    """New links join the chain when this link succeeds, so a retry does not add them twice."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        super().__init__(attempt)
+        self.id: str = attempt.header("flow")["chain"]
+        self._additions: list[tuple[bool, int, list[Row]]] = []
+
+    def append(self, *links: Member | Iterable[Member]) -> None:
+        """Run these after the chain's last link."""
+        self._pack(links_of(links), goes_next=False)
+
+    def prepend(self, *links: Member | Iterable[Member]) -> None:
+        """Run these right after this link."""
+        self._pack(links_of(links), goes_next=True)
+
+    async def aappend(self, *links: Member | Iterable[Member]) -> None:
+        await sync_to_async(self.append)(*links)
+
+    async def aprepend(self, *links: Member | Iterable[Member]) -> None:
+        await sync_to_async(self.prepend)(*links)
+
+    @async_unsafe("In an async job, use `await current_job().chain.aappend(...)` or `aprepend(...)`.")
+    def _pack(self, links: Iterable[Member], goes_next: bool) -> None:
+        self.attempt.additions += 1
+        chain = Batch.objects.get(id=self.id)
+        place = Place(chain, self.attempt.header("flow")["batch"], chain.path.count("/"))
+        before = chain.total
+        rows = list(Packer.adding_to(chain).members(links, place))
+        self._additions.append((goes_next, chain.total - before, rows))
+
+    def commit(self) -> None:
+        for goes_next, count, rows in self._additions:
+            chain = next(iter(locked([self.id])), None)
+            if chain is None or chain.cancelled:
+                return
+            first = (held(chain).aggregate(first=Min("position"))["first"] or 0) - count
+            ends = write_rows(rows, self.id, first if goes_next else next_position(chain))
+            Batch.objects.filter(id=self.id).update(total=F("total") + count)
+            conclude(ends)

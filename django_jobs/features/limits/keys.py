@@ -1,0 +1,41 @@
+from collections.abc import Callable, Sequence
+
+from django_jobs.core import codec
+from django_jobs.core.context import capture_context
+from django_jobs.core.definition import BoundJob, Definition
+from django_jobs.core.limits import Key, digest, selector
+from django_jobs.dispatching.features import Concluded
+from django_jobs.models import Hold
+
+
+def key_maker(
+    kind: Hold.Kind, definition: Definition, key: Key, name: str | None = None, *, is_secret: bool = False
+) -> Callable[[BoundJob], str]:
+    """With no `key`, unique and debounce go by all the arguments, and the other limits by none."""
+    is_about_sameness = kind in (Hold.Kind.UNIQUE, Hold.Kind.DEBOUNCE)
+    if key is None:
+        select = dict if is_about_sameness else lambda arguments: None
+    else:
+        select = selector(key, list(definition.signature.parameters), definition.path)
+    addressing = definition.addressing if is_about_sameness else ()
+    if name:  # Jobs that share it must agree on the key, whether or not they are encrypted.
+        is_secret = key is not None
+    elif key is None and not is_about_sameness:
+        is_secret = False
+
+    def make(job: BoundJob) -> str:
+        parts = {"key": select(definition.with_defaults(job.arguments))}
+        parts.update((each, job.arguments[each]) for each in addressing)
+        encoded = codec.encode_named(parts, definition.path, "limit")
+        # Two tenants' jobs are not duplicates. They do share a service's capacity.
+        context = capture_context(for_a_key=True) if is_about_sameness else ""
+        return digest(kind, name or definition.name, context, encoded=encoded, is_secret=is_secret)
+
+    return make
+
+
+def release_holds(kind: Hold.Kind, records: Sequence[Concluded], **only: object) -> None:
+    # Found first, since a search that locks would wait for the rows of open transactions.
+    holds = Hold.objects.filter(job_id__in=[record.id for record in records], kind=kind, **only)
+    if ids := list(holds.values_list("id", flat=True)):
+        Hold.objects.filter(id__in=ids, **only).delete()

@@ -1,0 +1,165 @@
+"""schedule(), which only takes note. What is wrong with a schedule is for the system checks to say."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, tzinfo
+from typing import Any, NamedTuple, Unpack
+from zoneinfo import ZoneInfo
+
+from django.utils import timezone
+
+from django_jobs import parsing
+from django_jobs.conf import get_settings
+from django_jobs.core.context import capture_locale
+from django_jobs.core.definition import BoundJob, Dispatchable, as_bound
+from django_jobs.core.options import Duration, Options, OptionValues, layer, parse_options
+from django_jobs.dispatching.features import Composite
+from django_jobs.dispatching.route import Route, new_id
+from django_jobs.drivers import get_driver
+from django_jobs.exceptions import InvalidJob, InvalidSchedule
+from django_jobs.features.schedules.commands import command_job, require_command, words_of
+from django_jobs.features.schedules.timing import Cron, Interval, Timing, as_datetime, as_slot
+
+declared: list[Schedule] = []
+
+
+class Plan(NamedTuple):
+    """A schedule that has been found sound."""
+
+    name: str
+    former_names: tuple[str, ...]
+    work: BoundJob | Composite
+    options: OptionValues
+    timing: Timing
+    zone: tzinfo
+    catch_up: float
+    overlap: bool
+    runs_inline: bool
+
+
+class Schedule:
+    def __init__(self, work: Any, name: str | None, given: dict[str, Any], options: OptionValues, origin: str) -> None:
+        self.origin = origin
+        self.name = origin if name is None else name
+        self._work, self._given, self._options = work, given, options
+        self._former_names: tuple[str, ...] = ()
+        with suppress(ValueError, InvalidJob):  # plan() meets it again.
+            if isinstance(work, Composite):
+                self._work = work.repeatable()
+            resolved = self._resolved()  # A command's job must be declared in every process.
+            if name is None:
+                self._take_name_of(resolved)
+
+    def __repr__(self) -> str:
+        return f"<Schedule {self.name}>"
+
+    def _resolved(self) -> BoundJob | Composite:
+        if isinstance(self._work, str):
+            return command_job(words_of(self._work))
+        if isinstance(self._work, Composite):
+            return self._work
+        # A job that needs no arguments may be given bare.
+        if hasattr(self._work, "_meta") and (isinstance(self._work, type) or not hasattr(self._work, "_bound")):
+            return self._work.options().job()  # type: ignore[no-any-return]
+        return as_bound(self._work)
+
+    def _take_name_of(self, work: BoundJob | Composite) -> None:
+        """Never from its arguments or timing: a deploy that changed those would make a second schedule."""
+        if isinstance(self._work, str):
+            self.name = f"manage.py {words_of(self._work)[0]}"
+        elif isinstance(work, Composite) and work.name:
+            self.name = work.name
+        elif first := next(_jobs_of(work), None):
+            self.name, self._former_names = first.name, first.definition.aliases
+
+    def plan(self) -> Plan:
+        """Raises InvalidSchedule."""
+        try:
+            return self._plan()
+        except Exception as error:  # A limit's key function may raise anything.
+            raise InvalidSchedule(f"The schedule {self.name!r} at {self.origin}: {error}") from error
+
+    def _plan(self) -> Plan:
+        given, work = self._given, self._resolved()
+        if isinstance(self._work, str):
+            require_command(words_of(self._work)[0])
+        if (given["cron"] is None) == (given["every"] is None):
+            raise ValueError("give either cron= or every=.")
+        if rivals := [other.origin for other in declared if other is not self and other.name == self.name]:
+            raise ValueError(f"the schedule at {rivals[0]} has the same name. Give each its own name=.")
+        zone, options = _zone(given["tz"]), parse_options(self._options, "schedule()")
+        if isinstance(work, BoundJob):
+            work, options = work.with_options(options), {}
+        runs_inline = False
+        for job in _jobs_of(work):
+            route = Route(job.definition, layer(options, job.options))
+            route.serialize_with_headers(job, new_id(), capture_locale())
+            runs_inline |= get_driver(route.connection).runs_inline
+        return Plan(
+            name=_parsed("name", parsing.display_name, self.name),
+            former_names=self._former_names,
+            work=work,
+            options=options,
+            timing=Interval(given["every"]) if given["cron"] is None else Cron(given["cron"], zone),
+            zone=zone,
+            catch_up=math.inf if given["catch_up"] is None else _parsed("catch_up", parsing.seconds, given["catch_up"]),
+            overlap=_parsed("overlap", parsing.flag, given["overlap"]),
+            runs_inline=runs_inline,
+        )
+
+    def slots_between(self, start: datetime, end: datetime) -> list[datetime]:
+        """Its slots after `start`, up to and including `end`, in UTC. It reads no clock and no database."""
+        first, last = (as_slot(timezone.make_aware(at) if timezone.is_naive(at) else at) for at in (start, end))
+        return list(map(as_datetime, self.plan().timing.between(first, last)))
+
+
+def _jobs_of(work: BoundJob | Composite) -> Iterator[BoundJob]:
+    return work.jobs() if isinstance(work, Composite) else iter([work])
+
+
+def _parsed(name: str, parse: Any, value: object) -> Any:
+    try:
+        return parse(value)
+    except ValueError as expected:
+        raise ValueError(f"{name} must be {expected}, not {value!r}.") from None
+
+
+def _zone(given: Any) -> tzinfo:
+    if given is None or isinstance(given, tzinfo):
+        return given or timezone.get_default_timezone()
+    try:
+        return ZoneInfo(given)
+    except (LookupError, ValueError, TypeError, OSError):
+        raise ValueError(f"tz={given!r} is not a time zone. Use a name such as 'Europe/Paris'.") from None
+
+
+def schedule(
+    job: Dispatchable | Composite | str,
+    /,
+    cron: str | None = None,
+    *,
+    every: Duration | None = None,
+    tz: str | tzinfo | None = None,
+    name: str | None = None,
+    catch_up: Duration | None = 3600,
+    overlap: bool = False,
+    **options: Unpack[Options],
+) -> Schedule:
+    """Have the workers dispatch a job, a chain, a batch or a management command at set times. Call it in jobs.py."""
+    caller = sys._getframe(1)
+    given = {"cron": cron, "every": every, "tz": tz, "catch_up": catch_up, "overlap": overlap}
+    declared.append(Schedule(job, name, given, options, f"{caller.f_globals.get('__name__')}:{caller.f_lineno}"))
+    return declared[-1]
+
+
+def require_workable(each: Schedule) -> None:
+    """The system check. A project whose default connection is sync has no workers, and expects no schedule to run."""
+    if each.plan().runs_inline and not get_driver(get_settings().default).runs_inline:
+        raise InvalidSchedule(
+            f"The schedule {each.name!r} at {each.origin} uses a sync connection, which has no worker to run it. "
+            "Give it another connection=."
+        )

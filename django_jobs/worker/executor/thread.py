@@ -1,0 +1,75 @@
+"""A thread that runs the batches that the supervisor hands it, one job after another."""
+
+import os
+import socket
+import sys
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from django_jobs.execution.outcome import SUCCEEDED, UNCONCLUDED, History
+from django_jobs.execution.runner import Runner
+from django_jobs.worker.config import WorkerConfig
+from django_jobs.worker.executor.cleanup import REVIEW_EVERY
+from django_jobs.worker.executor.environment import ERROR_HANDLING_SECONDS, WorkerEnvironment
+from django_jobs.worker.ipc.channel import Channel
+from django_jobs.worker.ipc.protocol import Assignment, Idle, Report
+from django_jobs.worker.ipc.status_table import NO_DEADLINE, START_BY, TO_BE_RECORDED, UNSTARTED
+from django_jobs.worker.memory import resident_mib
+
+
+class WorkerThread:
+    """Built in the thread that it runs on."""
+
+    def __init__(self, config: WorkerConfig, sock: socket.socket, header: Any, cells: Any) -> None:
+        self.config = config
+        self.channel = Channel(sock, blocking=True)
+        self.environment = WorkerEnvironment(header, cells, is_alone=config.threads == 1)
+        self.runner = Runner(config.connection, self.environment, config.job_options)
+
+    def serve(self) -> None:
+        self.channel.send(Idle())
+        while assignment := self._next_assignment():
+            self.environment.batch, queues, bodies, history = assignment
+            self.environment.bodies, self.environment.marked_ahead = bodies, None
+            self._run_batch(queues, bodies, history)
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(OSError, ValueError):
+                    stream.flush()
+            is_large = self.config.memory is not None and resident_mib(os.getpid()) > self.config.memory
+            self.channel.send(Idle(is_large, self.environment.is_tainted))
+        self.environment.cleanup.close()
+
+    def _next_assignment(self) -> Assignment | None:
+        patience: float | None = REVIEW_EVERY
+        while not self.channel.is_closed:
+            try:
+                if messages := self.channel.receive_within(patience):
+                    return messages[0]  # type: ignore[no-any-return]
+            except TimeoutError:
+                self.environment.cleanup.review()
+                patience = None
+        return None
+
+    def _run_batch(self, queues: list[str], bodies: list[str], history: History | None) -> None:
+        environment, run = self.environment, self.runner.run
+        header, cells, before_job = environment.header, environment.cells, environment.cleanup.before_job
+        for position, body in enumerate(bodies):
+            # Marked before the clock is read: once START_BY has passed, an unmarked job can never start.
+            cells[position] = NO_DEADLINE
+            began = monotonic()
+            if position and (began > header[START_BY] or environment.is_tainted):
+                cells[position] = UNSTARTED
+                return
+            environment.position = position
+            before_job(began)
+            outcome = run(queues[position], body, history)
+            seconds = monotonic() - began + 1e-9
+            if outcome is SUCCEEDED:
+                cells[position] = seconds
+            elif outcome is UNCONCLUDED:
+                cells[position] = seconds + TO_BE_RECORDED
+            else:
+                cells[position] = -(monotonic() + ERROR_HANDLING_SECONDS)
+                environment.clean_up()
+                self.channel.send(Report(position, outcome, seconds))

@@ -1,0 +1,78 @@
+"""Which workers are alive, and which queues none of them serves."""
+
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any
+
+from django_jobs.conf import get_settings
+from django_jobs.db.access import store_now, transact, translate_errors
+from django_jobs.dispatching.outbox import get_outbox
+from django_jobs.drivers import get_driver
+from django_jobs.models import Worker
+from django_jobs.worker.config import WorkerConfig
+from django_jobs.worker.controls import live_workers
+from django_jobs.worker.maintenance.activity import Activity
+
+REFRESH_EVERY = 2
+
+
+class Heartbeat:
+    def __init__(self, config: WorkerConfig) -> None:
+        self.id = secrets.token_hex(16)
+        self.config = config
+        self.activity = Activity()
+        self._announced: Activity | None = None
+
+    def refresh(self) -> None:
+        """Between heartbeats, which are enough for an idle worker."""
+        if self.activity.running or self.activity != self._announced:
+            self.announce()
+
+    def announce(self) -> None:
+        activity = self.activity
+        details = {
+            "processes": len(activity.executors),
+            "threads": self.config.threads,
+            "memory": activity.memory(),
+            "stopping": activity.is_stopping,
+            "running": activity.listed(self._clock_offset()) if activity.running else [],
+        }
+        transact(lambda: self._announce(details))
+        self._announced = activity
+
+    def _clock_offset(self) -> float:
+        """Milliseconds from time.monotonic() to the database's clock."""
+        with translate_errors() as dialect:
+            [(now,)] = dialect.read(f"SELECT {dialect.now}")
+        return int(now) - monotonic() * 1000
+
+    def _announce(self, details: dict[str, Any]) -> None:
+        alive_until = store_now(get_settings().lease)
+        if not Worker.objects.filter(id=self.id).update(alive_until=alive_until, details=details):
+            Worker.objects.filter(alive_until__lt=store_now(-3600)).delete()
+            Worker.objects.create(
+                id=self.id,
+                host=socket.gethostname(),
+                pid=os.getpid(),
+                connection=self.config.connection,
+                queues=list(self.config.queues),
+                started_at=store_now(),
+                alive_until=alive_until,
+                details=details,
+            )
+
+    def withdraw(self) -> None:
+        transact(Worker.objects.filter(id=self.id).delete)
+
+
+def unserved_queues(connection: str) -> Iterator[tuple[str, int]]:
+    """The connection's queues that hold jobs and have no worker, each with its count."""
+    served = {queue for worker in live_workers() if worker.connection == connection for queue in worker.queues}
+    driver = get_driver(connection)
+    stores = [driver] if driver.joins_transactions else [driver, get_outbox(connection).rows]
+    for queue in sorted({queue for store in stores for queue in store.queues()} - served):
+        if count := sum(sum(store.stats(queue)) for store in stores):
+            yield queue, count

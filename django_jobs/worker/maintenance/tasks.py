@@ -1,0 +1,164 @@
+"""The maintenance that every worker shares. There is no leader: two workers can safely do a task at once."""
+
+import logging
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from django.utils.module_loading import import_string
+
+from django_jobs.db.sessions import SupervisorSession
+from django_jobs.dispatching.features import sweep_features
+from django_jobs.dispatching.outbox import get_outbox
+from django_jobs.dispatching.pruning import prune_some
+from django_jobs.drivers.base import Driver
+from django_jobs.exceptions import JobsError
+from django_jobs.worker.config import WorkerConfig
+from django_jobs.worker.controls import Orders, read_orders
+from django_jobs.worker.fetcher import Fetcher
+from django_jobs.worker.maintenance.heartbeat import REFRESH_EVERY, Heartbeat
+from django_jobs.worker.outage import Outage
+from django_jobs.worker.reloading.restarting import RestartWatch
+from django_jobs.worker.stopping import StopControl, StopReason
+
+logger = logging.getLogger("django_jobs.worker")
+
+_RELAY_FOR = 1.0  # Then the other maintenance tasks have their turn.
+
+
+class MaintenanceTask:
+    def __init__(
+        self, activity: str, every: float, work: Callable[[], object], at_exit: Callable[[], object] | None = None
+    ) -> None:
+        self.every = every
+        self.work = work
+        self.at_exit = at_exit
+        self.outage = Outage(activity)
+        self.due_at = 0.0
+
+    def do(self, session: SupervisorSession) -> None:
+        """Work that returns True has more to do at once."""
+        has_more = False
+        try:
+            with session.round_trip():
+                has_more = self.work() is True
+        except Exception as error:
+            self.outage.failed(error)
+        else:
+            self.outage.ended()
+        self.due_at = 0.0 if has_more else monotonic() + self.every
+
+    def finish(self, session: SupervisorSession) -> None:
+        try:
+            if self.at_exit:
+                with session.round_trip():
+                    self.at_exit()
+        except Exception as error:
+            logger.warning("Could not %s before stopping. %s", self.outage.activity, error)
+
+
+class Maintenance:
+    def __init__(
+        self,
+        config: WorkerConfig,
+        fetcher: Fetcher,
+        stop_control: StopControl,
+        heartbeat: Heartbeat,
+        restarts: RestartWatch,
+        wake: Callable[[], None],
+    ) -> None:
+        self.config = config
+        self.is_worker_idle = False
+        self.cancelled: frozenset[str] = frozenset()
+        self._fetcher = fetcher
+        driver = fetcher.driver
+        self._stop_control = stop_control
+        self._heartbeat = heartbeat
+        self._wake_supervisor = wake
+        self._restarts = restarts
+        self._active = config.queues
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="jobs-maintenance", daemon=True)
+        self._stores: list[Driver] = [driver]
+        self._tasks = [
+            MaintenanceTask("rescue jobs", driver.lease / 20, self._rescue),
+            MaintenanceTask("read pauses and restarts", 1, lambda: self.obey(read_orders())),
+            MaintenanceTask("report that this worker is alive", driver.lease / 3, heartbeat.announce),
+            MaintenanceTask("report what this worker is doing", REFRESH_EVERY, heartbeat.refresh),
+            # By name, since scheduling is a layer beside this one.
+            MaintenanceTask(
+                "dispatch scheduled jobs",
+                0.5,
+                import_string("django_jobs.features.schedules.scheduler.Scheduler")().tick,
+            ),
+            MaintenanceTask("look over the limits", 1, sweep_features),
+            MaintenanceTask("prune what messages left behind", 3600, lambda: driver.prune(config.queues) > 0),
+            MaintenanceTask("prune finished jobs' records", 60, lambda: prune_some() > 0),
+        ]
+        if not driver.joins_transactions:
+            self._stores.insert(0, get_outbox(config.connection).rows)
+            self._tasks.insert(0, MaintenanceTask("relay the outbox", min(1, config.sleep), self._relay))
+        if config.stop_when_empty or config.once:
+            self._tasks.append(MaintenanceTask("see whether the queues are empty", 0.05, self._stop_if_empty))
+
+    def add(self, task: MaintenanceTask) -> None:
+        self._tasks.append(task)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wind_up(self) -> None:
+        self._closing.set()
+
+    def wait(self, patience: float) -> None:
+        self._thread.join(patience)
+
+    def _serve(self) -> None:
+        session = SupervisorSession()
+        while not self._closing.wait(min(task.due_at for task in self._tasks) - monotonic()):
+            for task in self._tasks:
+                if task.due_at <= monotonic():
+                    task.do(session)
+        with suppress(JobsError), session.round_trip():
+            self._heartbeat.withdraw()
+        for task in self._tasks:
+            task.finish(session)
+        session.close()
+
+    def obey(self, orders: Orders) -> None:
+        self._active = tuple(
+            queue for queue in self.config.queues if (self.config.connection, queue) not in orders.paused
+        )
+        self._fetcher.serve_only(self._active)
+        self.cancelled = orders.cancelled
+        if self._restarts.is_new(orders.restart) or self._heartbeat.id in orders.restarting:
+            self._stop(StopReason.RESTART)
+
+    def _rescue(self) -> None:
+        if self._fetcher.outage.since is not None:
+            return  # The expired leases may be this worker's own.
+        for store in reversed(self._stores):
+            if rescued := store.rescue(self.config.queues):
+                logger.warning("Rescued %d jobs from a process that stopped renewing their leases.", rescued)
+                self._fetcher.look_now()
+
+    def _relay(self) -> bool:
+        return get_outbox(self.config.connection).relay(self.config.queues, sys.maxsize, within=_RELAY_FOR) > 0
+
+    def _stop_if_empty(self) -> None:
+        # Twice, since a job that ends elsewhere may dispatch to a queue that was just counted.
+        if self.is_worker_idle and self._is_empty() and self._is_empty() and self._fetcher.is_empty_handed:
+            self._stop(StopReason.EMPTY)
+
+    def _is_empty(self) -> bool:
+        if sweep_features():
+            return False
+        counts = (store.stats(queue) for store in self._stores for queue in self._active)
+        # --once does not wait for other workers' jobs.
+        return not any(count.ready or (count.reserved and not self.config.once) for count in counts)
+
+    def _stop(self, reason: StopReason) -> None:
+        self._stop_control.stop(reason)
+        self._wake_supervisor()

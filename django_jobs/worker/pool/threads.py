@@ -1,0 +1,122 @@
+"""The supervisor's record of one executor thread: what it holds, and how far it has got."""
+
+import math
+import socket
+from dataclasses import dataclass
+from typing import Any
+
+from django_jobs.drivers.base import Message
+from django_jobs.execution.outcome import History
+from django_jobs.worker.ipc.channel import Channel
+from django_jobs.worker.ipc.protocol import Assignment, Interrupt, Reason
+from django_jobs.worker.ipc.status_table import HEARD, LEASED_UNTIL, PREPARING, START_BY, STOPPING, UNSTARTED
+
+START_WITHIN = 0.1  # What has not started by then is behind a slow job, and is taken back.
+KILL_AFTER = 2.0  # An interrupted job has this long to unwind.
+_MEMORY_SETTLES_IN = 0.005  # Stands in for a memory fence, which Python cannot issue.
+
+
+@dataclass
+class PendingKill:
+    order: Interrupt
+    cell: float  # It changes when the job's code ends.
+    kill_at: float
+
+
+class ThreadRecord:
+    def __init__(self, thread_index: int, sock: socket.socket, header: Any, cells: Any) -> None:
+        self.thread_index = thread_index
+        self.channel = Channel(sock, blocking=False)
+        self.header = header
+        self.cells = cells
+        self.batch: list[Message] = []
+        self.history: History | None = None
+        self.is_isolated = False
+        self.cursor = 0  # The first job whose outcome is not known.
+        self.handed_at = 0.0
+        self.stalled_at = math.inf  # Since when it has been busy and not timed.
+        self.stop_reason: Reason | None = None  # For the whole batch.
+        self.cancelled: Message | None = None
+        self.pending_kill: PendingKill | None = None
+        self._number = 0
+        header[STOPPING] = 0
+
+    def assign(self, batch: list[Message], history: History | None, now: float, leased_until: float) -> Assignment:
+        self.cells[: len(batch)] = memoryview(bytes(8 * len(batch))).cast("d")
+        self.header[START_BY] = now + START_WITHIN
+        self.header[LEASED_UNTIL] = leased_until
+        self.batch, self.history, self.cursor, self.handed_at = batch, history, 0, now
+        self.stop_reason, self.pending_kill, self.stalled_at = None, None, math.inf
+        self._number += 1
+        return (
+            self._number,
+            [message.queue for message in batch],
+            [message.body for message in batch],
+            history,
+        )
+
+    @property
+    def pending(self) -> int:
+        return len(self.batch) - self.cursor
+
+    @property
+    def running(self) -> Message | None:
+        return self.batch[self.cursor] if self.pending and self.cells[self.cursor] < 0 else None
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether a job's own deadline applies to it, if the job has one."""
+        return self.running is not None and self.cells[self.cursor] != PREPARING
+
+    def take_successes(self) -> tuple[list[Message], list[float]]:
+        """The jobs that have succeeded since the last look, and the seconds that each took."""
+        if not self.pending or self.cells[self.cursor] <= 0:
+            return [], []
+        seconds = self.cells[self.cursor : len(self.batch)].tolist()
+        if seconds and min(seconds) <= 0:
+            del seconds[next(index for index, cell in enumerate(seconds) if cell <= 0) :]
+        self.cursor += len(seconds)
+        return self.batch[self.cursor - len(seconds) : self.cursor], seconds
+
+    def take_rest(self) -> list[Message]:
+        rest, self.batch, self.cursor, self.pending_kill = self.batch[self.cursor :], [], 0, None
+        return rest
+
+    def take_unstartable(self, now: float) -> list[Message]:
+        if self.pending < 2 or now < self.header[START_BY] + _MEMORY_SETTLES_IN:
+            return []
+        end = len(self.batch)
+        while end > max(1, self.cursor) and self.cells[end - 1] == UNSTARTED:
+            end -= 1
+        rest = self.batch[end:]
+        del self.batch[end:]
+        return rest
+
+    def start_no_more(self, now: float) -> None:
+        self.header[START_BY] = min(self.header[START_BY], now)
+
+    def order_due(self, now: float) -> Interrupt | None:
+        """The order to send if the running job must stop, and has not been told."""
+        cell = self.cells[self.cursor] if self.pending else UNSTARTED
+        reason = self._reason_to_stop(now > -cell) if cell < 0 else None
+        if reason is None:
+            self.pending_kill = None
+        elif not self.pending_kill or (self.pending_kill.order.position, self.pending_kill.cell) != (
+            self.cursor,
+            cell,
+        ):
+            self.header[HEARD] = 0
+            self.pending_kill = PendingKill(
+                Interrupt(self.thread_index, self._number, self.cursor, reason), cell, now + KILL_AFTER
+            )
+            return self.pending_kill.order
+        return None
+
+    def _reason_to_stop(self, is_overdue: bool) -> Reason | None:
+        if self.batch[self.cursor] is self.cancelled:
+            return Reason.CANCELLED
+        return self.stop_reason or (Reason.TIMEOUT if is_overdue else None)
+
+    @property
+    def kill_at(self) -> float:
+        return self.pending_kill.kill_at if self.pending_kill else math.inf

@@ -1,1 +1,0 @@
-"""The threads that take claims, leases and outcomes to and from the stores."""

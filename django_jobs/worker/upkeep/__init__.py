@@ -1,1 +1,0 @@
-"""What every worker does beside running jobs: the chores, and saying that it is alive."""
