@@ -6,9 +6,7 @@ from typing import Any, ClassVar
 
 from django.db import InterfaceError, OperationalError, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 from django.db.backends.utils import CursorWrapper
-from django.db.models import Model
 
 from django_jobs.conf import get_settings
 from django_jobs.core import clock
@@ -155,9 +153,6 @@ class Dialect:
 
     def prepare_for_jobs(self) -> None:
         """Adjust an executor's connection, so that the worker's own writes do not make jobs fail."""
-
-    def tune(self, editor: BaseDatabaseSchemaEditor, model: type[Model]) -> None:
-        """Give one of this app's new tables what its model cannot express."""
 
     def risks(self) -> list[str]:
         return []

@@ -5,21 +5,17 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from django.db import Error, OperationalError
-from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 from django.db.backends.signals import connection_created
-from django.db.models import Model
 
 from django_jobs.core.envelope import MAX_BYTES
 from django_jobs.db.dialect import Dialect, longest_silence, old_transaction_risk
 from django_jobs.exceptions import UnencodableArgument
-from django_jobs.models import FailedJob
 
 _NO_SUCH_TABLE, _NOT_PERMITTED = 1146, 1227
 _RECORD_CHANGED, _LOCK_WAIT_TIMEOUT, _DEADLOCK = 1020, 1205, 1213
 
 _LARGE = 64 * 1024
 _ROOM_FOR_ERRORS = 512 * 1024  # A job's row grows as it fails.
-_SEARCHED = {FailedJob._meta.db_table: ("name", "exception")}  # People search these, in any case.
 
 
 class _Packed:
@@ -111,15 +107,6 @@ class MySQLDialect(Dialect):
         database, params = self.connection.Database, self.connection.get_connection_params() | _deadlines(1)
         with suppress(database.Error), closing(database.connect(**params)) as spare:
             spare.query(f"KILL QUERY {self._session}")
-
-    def tune(self, editor: BaseDatabaseSchemaEditor, model: type[Model]) -> None:
-        # The server's defaults may lack transactions or emoji, and take "Mail" and "mail " for "mail".
-        exact = "utf8mb4_nopad_bin" if self.connection.mysql_is_mariadb else "utf8mb4_0900_bin"
-        table = editor.quote_name(model._meta.db_table)
-        editor.execute(f"ALTER TABLE {table} ENGINE = InnoDB, CONVERT TO CHARACTER SET utf8mb4 COLLATE {exact}")
-        for name in _SEARCHED.get(model._meta.db_table, ()):
-            kind = model._meta.get_field(name).db_type(self.connection)
-            editor.execute(f"ALTER TABLE {table} MODIFY {name} {kind} COLLATE utf8mb4_general_ci NOT NULL")
 
     def risks(self) -> list[str]:
         risks = []

@@ -6,11 +6,9 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 from django.db.backends.postgresql import base, psycopg_any
 from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.db.backends.utils import CursorWrapper
-from django.db.models import Model
 
 from django_jobs.db.dialect import Dialect, longest_silence, old_transaction_risk
 from django_jobs.models import QueuedJob
@@ -22,13 +20,6 @@ NOW = "(date_part('epoch'::text, statement_timestamp()) * '1000'::float8)::bigin
 # Statements sent together share a transaction, so these end with it and PgBouncer is none the wiser.
 PLANNER_SETTINGS = ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")
 _USE_THE_INDEX = "".join(f"SET LOCAL {name} = off;" for name in PLANNER_SETTINGS)
-
-# Each job leaves two dead rows, so vacuum goes by their number and not by the size of the backlog. It does not
-# shrink the file, which takes a lock that stops every dispatch.
-VACUUM_SETTINGS = (
-    "autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_delay = 1, "
-    "autovacuum_vacuum_cost_limit = 2000, vacuum_index_cleanup = on, vacuum_truncate = off"
-)
 
 # Only one with a snapshot or a write holds vacuum back. Other roles' sessions show only to pg_read_all_stats.
 OLDEST_TRANSACTION = """
@@ -147,17 +138,6 @@ class PostgreSQLDialect(Dialect):
         if pool := self.connection.pool:
             # Django checks a pooled connection only under CONN_HEALTH_CHECKS, and takes no other check.
             pool._check = partial(_check_pooled, pool)
-
-    def tune(self, editor: BaseDatabaseSchemaEditor, model: type[Model]) -> None:
-        if model._meta.db_table == QueuedJob._meta.db_table:
-            [index] = (index for index in model._meta.indexes if index.name == "django_jobs_claim")
-            # The planner prices a scan of this whole index at nothing when it last saw the table empty. Every
-            # row meets the condition, but only a query that names a connection can prove so, and use the index.
-            editor.deferred_sql += [
-                f"DROP INDEX {index.name}",
-                f"{index.create_sql(model, editor)} WHERE connection IS NOT NULL",
-                f"ALTER TABLE {model._meta.db_table} SET ({VACUUM_SETTINGS})",
-            ]
 
     def risks(self) -> list[str]:
         with self.cursor() as cursor:

@@ -1,7 +1,55 @@
 import django.utils.timezone
 from django.db import migrations, models
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
+from django.db.migrations.state import ProjectState
 
-from django_jobs.db.schema import tune_tables
+POSTGRESQL = [
+    # If the planner last saw the table empty, it takes a scan of the whole index to be free. Every row meets this
+    # condition, but only a query that names a connection can prove it, so no other query can use the index.
+    "DROP INDEX django_jobs_claim",
+    'CREATE INDEX "django_jobs_claim" ON "django_jobs_queuedjob" ("connection", "queue", "state", "until", "rank", '
+    '"id") WHERE connection IS NOT NULL',
+    # Each job leaves two dead rows, so vacuum goes by their number, not by the size of the table. It does not
+    # truncate the file, because that takes a lock that blocks every dispatch.
+    "ALTER TABLE django_jobs_queuedjob SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, "
+    "autovacuum_vacuum_cost_delay = 1, autovacuum_vacuum_cost_limit = 2000, vacuum_index_cleanup = on, "
+    "vacuum_truncate = off)",
+]
+
+
+class TuneTables(migrations.operations.base.Operation):
+    """Set what a model cannot express. Unlike RunPython, this shows in the output of sqlmigrate."""
+
+    def describe(self) -> str:
+        return "Tune the tables for the database's vendor"
+
+    def state_forwards(self, app_label: str, state: ProjectState) -> None:
+        pass
+
+    def database_forwards(
+        self, app_label: str, schema_editor: BaseDatabaseSchemaEditor, from_state: ProjectState, to_state: ProjectState
+    ) -> None:
+        connection = schema_editor.connection
+        for model in to_state.apps.get_app_config(app_label).get_models():
+            table = model._meta.db_table
+            if not self.allow_migrate_model(connection.alias, model):
+                continue
+            if connection.vendor == "postgresql" and table == "django_jobs_queuedjob":
+                schema_editor.deferred_sql += POSTGRESQL  # The index that it replaces is deferred too.
+            elif connection.vendor == "mysql":
+                # The server's defaults may lack transactions or emoji, and treat "Mail" and "mail " as "mail".
+                exact = "utf8mb4_nopad_bin" if connection.display_name == "MariaDB" else "utf8mb4_0900_bin"
+                schema_editor.execute(
+                    f"ALTER TABLE `{table}` ENGINE = InnoDB, CONVERT TO CHARACTER SET utf8mb4 COLLATE {exact}"
+                )
+                if table == "django_jobs_failedjob":  # People search these columns, so they ignore case.
+                    for column in ("name varchar(255)", "exception longtext"):
+                        schema_editor.execute(
+                            f"ALTER TABLE `{table}` MODIFY {column} COLLATE utf8mb4_general_ci NOT NULL"
+                        )
+
+    def database_backwards(self, *args: object, **kwargs: object) -> None:
+        pass
 
 
 class Migration(migrations.Migration):
@@ -372,5 +420,5 @@ class Migration(migrations.Migration):
             },
             bases=("django_jobs.schedulestate",),
         ),
-        migrations.RunPython(tune_tables, migrations.RunPython.noop, atomic=False),
+        TuneTables(),
     ]

@@ -1,0 +1,71 @@
+from django.db import migrations
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
+from django.db.migrations.state import ProjectState
+
+POSTGRESQL = """DO $$ BEGIN
+    IF NOT EXISTS (SELECT FROM pg_index WHERE indexrelid = to_regclass('django_jobs_claim') AND indpred IS NOT NULL)
+    THEN
+        DROP INDEX IF EXISTS django_jobs_claim;
+        CREATE INDEX django_jobs_claim ON django_jobs_queuedjob (connection, queue, state, until, rank, id)
+            WHERE connection IS NOT NULL;
+    END IF;
+    IF (SELECT reloptions IS NULL FROM pg_class WHERE oid = 'django_jobs_queuedjob'::regclass) THEN
+        ALTER TABLE django_jobs_queuedjob SET (
+            autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_delay = 1,
+            autovacuum_vacuum_cost_limit = 2000, vacuum_index_cleanup = on, vacuum_truncate = off
+        );
+    END IF;
+END $$"""
+
+
+class TuneUntunedTables(migrations.operations.base.Operation):
+    """Apply the tuning of 0001 to each table that lacks it, and leave the others untouched.
+
+    The sqlmigrate output of version 0.1 omitted the tuning. The conditions are in SQL, so this operation's own
+    sqlmigrate output is right for any database.
+    """
+
+    def describe(self) -> str:
+        return "Tune the tables that are not yet tuned"
+
+    def state_forwards(self, app_label: str, state: ProjectState) -> None:
+        pass
+
+    def database_forwards(
+        self, app_label: str, schema_editor: BaseDatabaseSchemaEditor, from_state: ProjectState, to_state: ProjectState
+    ) -> None:
+        connection = schema_editor.connection
+        for model in to_state.apps.get_app_config(app_label).get_models():
+            table = model._meta.db_table
+            if not self.allow_migrate_model(connection.alias, model):
+                continue
+            if connection.vendor == "postgresql" and table == "django_jobs_queuedjob":
+                schema_editor.execute(POSTGRESQL)
+            elif connection.vendor == "mysql":
+                self._tune_on_mysql(schema_editor, table)
+
+    def _tune_on_mysql(self, editor: BaseDatabaseSchemaEditor, table: str) -> None:
+        exact = "utf8mb4_nopad_bin" if editor.connection.display_name == "MariaDB" else "utf8mb4_0900_bin"
+        changes = [f"ENGINE = InnoDB, CONVERT TO CHARACTER SET utf8mb4 COLLATE {exact}"]
+        if table == "django_jobs_failedjob":
+            searched = ("name varchar(255)", "exception longtext")
+            changes += [f"MODIFY {column} COLLATE utf8mb4_general_ci NOT NULL" for column in searched]
+        editor.execute(
+            f"SET @is_tuned = (SELECT engine = 'InnoDB' AND table_collation = '{exact}' "
+            f"FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = '{table}')"
+        )
+        for change in changes:  # Outside a stored program, MySQL can only choose a statement by preparing it.
+            editor.execute(f"SET @tuning = IF(@is_tuned, 'DO 0', 'ALTER TABLE `{table}` {change}')")
+            editor.execute("PREPARE tuning FROM @tuning")
+            editor.execute("EXECUTE tuning")
+
+    def database_backwards(self, *args: object, **kwargs: object) -> None:
+        pass
+
+
+class Migration(migrations.Migration):
+    dependencies = [("django_jobs", "0001_initial")]
+
+    operations = [
+        TuneUntunedTables(),  # After the last CreateModel, so that new tables get their collation on MySQL.
+    ]
