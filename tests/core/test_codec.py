@@ -23,7 +23,7 @@ from django_jobs.core.envelope import MAX_BYTES
 from django_jobs.exceptions import MissingModel, UnencodableArgument, UnknownJob, UnreadableEnvelope
 from django_jobs.models import FailedJob
 from tests.sample.factories import NoteFactory, UserFactory
-from tests.sample.jobs.arguments import EVERY_TYPE, Access, Colour, PendingJob, ReadNotes, describe, echo
+from tests.sample.jobs.arguments import EVERY_TYPE, Access, Colour, Parcel, ReadNotes, describe, echo
 from tests.sample.models import Note
 
 
@@ -64,7 +64,7 @@ def exactly(value):
         return type(value), [exactly(item) for item in value]
     if isinstance(value, set | frozenset):
         return type(value), sorted(repr(exactly(item)) for item in value)
-    return (PendingJob, exactly(vars(value))) if isinstance(value, PendingJob) else (type(value), repr(value))
+    return (Parcel, exactly(vars(value))) if isinstance(value, Parcel) else (type(value), repr(value))
 
 
 zones = st.none() | st.timezones()
@@ -76,7 +76,7 @@ hashable = st.one_of(
 values = st.recursive(
     hashable | st.decimals(),
     lambda inner: st.one_of(
-        *(st.lists(inner), st.tuples(inner, inner), st.builds(PendingJob, inner), st.sets(hashable)),
+        *(st.lists(inner), st.tuples(inner, inner), st.builds(Parcel, inner), st.sets(hashable)),
         *(st.frozensets(hashable), st.dictionaries(hashable, inner), st.dictionaries(st.text("$a"), inner)),
     ),
     max_leaves=8,
@@ -125,7 +125,7 @@ def with_extra_attribute():
 )
 def test_a_refusal_names_the_argument_and_the_place_in_it(make, message):
     with pytest.raises(UnencodableArgument, match=rf"echo: the argument value\['a'\]\[1\]\.content.*{message}"):
-        echo.dispatch({"a": [0, PendingJob(make())]})
+        echo.dispatch({"a": [0, Parcel(make())]})
 
 
 def test_the_size_limit_covers_the_whole_envelope():
@@ -223,12 +223,12 @@ def test_an_unsigned_reference_imports_and_runs_nothing(tag, reference, code, mo
 
 
 def test_code_needs_its_signature_and_is_never_an_argument(settings):
-    function, instance, first_key = stored(nested, code=True), stored(PendingJob(1)), settings.SECRET_KEY
+    function, instance, first_key = stored(nested, code=True), stored(Parcel(1)), settings.SECRET_KEY
     with pytest.raises(UnreadableEnvelope):
         codec.decode_named(function)
 
     settings.SECRET_KEY = "another"
-    assert codec.decode_named(instance) == {"value": PendingJob(1)}
+    assert codec.decode_named(instance) == {"value": Parcel(1)}
     for payload in (function, instance):
         with pytest.raises(UnknownJob, match="SECRET_KEY_FALLBACKS"):
             codec.decode_named(payload, code=True)
@@ -239,7 +239,7 @@ def test_code_needs_its_signature_and_is_never_an_argument(settings):
 
 def test_a_model_inside_an_option_is_refused(db):
     with pytest.raises(UnencodableArgument, match="Pass its key"):
-        stored(PendingJob(NoteFactory()), code=True)
+        stored(Parcel(NoteFactory()), code=True)
 
 
 def test_arguments_reach_a_worker_as_they_left(project, journal):

@@ -24,7 +24,7 @@ class Access(enum.Flag):
 
 
 @dataclass(frozen=True)
-class PendingJob:
+class Parcel:
     content: object
     labels: tuple = field(default_factory=tuple)
 
@@ -42,7 +42,7 @@ EVERY_TYPE = {
         datetime(2027, 1, 2, tzinfo=UTC),
         datetime(2027, 11, 7, 1, 30, fold=1, tzinfo=ZoneInfo("America/New_York")),
     ],
-    "dataclass": PendingJob(PendingJob(Colour.RED), ("a",)),
+    "dataclass": Parcel(Parcel(Colour.RED), ("a",)),
 }
 
 
