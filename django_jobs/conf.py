@@ -20,6 +20,7 @@ DEFAULTS: dict[str, Any] = {
     "DATABASE": "default",
     "LEASE": 30,
     "UNKNOWN_JOB_WAIT": 600,
+    "DATABASE_WAIT": 3600,
     "RETENTION": 7 * 86400,
     "OPTIONS": {},
     "MODULES": [],
@@ -71,6 +72,7 @@ class JobsSettings:
     database: str
     lease: float
     unknown_job_wait: float
+    database_wait: float
     retention: float
     options: Mapping[str, Any]
     modules: tuple[str, ...]
@@ -106,6 +108,7 @@ def get_settings() -> JobsSettings:
         database=_one_of("JOBS['DATABASE']", values["DATABASE"], settings.DATABASES),
         lease=setting("LEASE", _lease),
         unknown_job_wait=setting("UNKNOWN_JOB_WAIT", parsing.seconds),
+        database_wait=setting("DATABASE_WAIT", parsing.seconds),
         retention=setting("RETENTION", parsing.seconds),
         options=setting("OPTIONS", _mapping),
         modules=setting("MODULES", _dotted_paths),

@@ -30,6 +30,13 @@ class ErrorRecord(TypedDict):
     traceback: str
 
 
+class OutageRecord(TypedDict):
+    database: str  # The alias that the job last waited for.
+    read_only: bool
+    waited: float  # Seconds so far, or 0 once the database works.
+    runs: int  # How many runs an outage has cut short.
+
+
 class Envelope(TypedDict):
     v: int
     careful: NotRequired[bool]  # Its start is recorded before it runs.
@@ -52,6 +59,7 @@ class Envelope(TypedDict):
     releases: NotRequired[int]
     crashes: NotRequired[int]
     waited_for_code: NotRequired[float]
+    outage: NotRequired[OutageRecord]
     errors: NotRequired[list[ErrorRecord]]
     verdict: NotRequired[str]  # How it ended, when that could not be stored at the time.
 
@@ -64,11 +72,24 @@ def _is_count(value: object) -> bool:
     return type(value) is int and 0 <= value < _LARGEST
 
 
+def _is_seconds(value: Any) -> bool:
+    return type(value) in (float, int) and 0 <= value < _LARGEST
+
+
 def _is_error(record: object) -> bool:
     return (
         type(record) is dict
         and all(_is_count(record[key]) if kind is int else _is_storable(record[key]) for key, kind in _ERROR_FIELDS)
         and max(len(record["type"]), len(record["location"])) <= 255  # The columns of a failed job.
+    )
+
+
+def _is_outage(record: Any) -> bool:
+    return (
+        _is_storable(record["database"])
+        and type(record["read_only"]) is bool
+        and _is_seconds(record["waited"])
+        and _is_count(record["runs"])
     )
 
 
@@ -91,7 +112,8 @@ _OPTIONAL: dict[str, Callable[[Any], bool]] = {
     "failures": _is_count,
     "releases": _is_count,
     "crashes": _is_count,
-    "waited_for_code": lambda value: type(value) in (float, int) and 0 <= value < _LARGEST,
+    "waited_for_code": _is_seconds,
+    "outage": _is_outage,
     "errors": lambda value: type(value) is list and all(map(_is_error, value)),
     "verdict": lambda value: type(value) is str,
 }

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
-from django.db import DatabaseError, InterfaceError, connections
+from django.db import DatabaseError, InterfaceError, OperationalError, connections
 from django.db.models import BigIntegerField
 from django.db.models.expressions import RawSQL
 from django.utils.module_loading import import_string
@@ -55,7 +55,8 @@ def translate_error(error: Exception, dialect: Dialect) -> Exception:
         flag = "" if alias == "default" else f" --database {alias}"
         return NotMigrated(f"The tables of django_jobs do not exist. Run: python manage.py migrate{flag}")
     # In a transaction the error is the caller's own, who may be retrying on deadlocks.
-    if dialect.is_outage(error) and not dialect.connection.in_atomic_block:
+    is_outage = dialect.is_down(error) or dialect.is_read_only(error)
+    if (is_outage or isinstance(error, OperationalError | InterfaceError)) and not dialect.connection.in_atomic_block:
         reason = str(error).strip().partition("\n")[0]
         return StoreUnavailable(f"The database {alias!r} failed: {reason}")
     return error
@@ -73,6 +74,8 @@ def translate_errors() -> Iterator[Dialect]:
 def _raise_translated(error: Exception, dialect: Dialect) -> NoReturn:
     if (explanation := translate_error(error, dialect)) is error:
         raise error
+    if dialect.is_read_only(error) and dialect.connection.autocommit:
+        dialect.disconnect()
     raise explanation from error
 
 
@@ -98,6 +101,8 @@ def retry_on_contention(work: Callable[[Dialect], T], dialect: Dialect | None = 
             tries += 1
             # A wait that has timed out is not sat through again. A deadlock may come after a wait of any length.
             is_passing = dialect.is_conflict(error) or (dialect.is_lock_timeout(error) and time.monotonic() < began + 2)
-            if not (is_passing and tries <= _CONTENTION_RETRIES and dialect.connection.autocommit):
+            if tries == 1 and dialect.is_read_only(error) and dialect.connection.autocommit:
+                dialect.disconnect()  # After a failover, a new connection finds the new primary.
+            elif not (is_passing and tries <= _CONTENTION_RETRIES and dialect.connection.autocommit):
                 _raise_translated(error, dialect)
         time.sleep(random.uniform(0, 0.01))

@@ -1,10 +1,10 @@
 """How this app uses a database connection: its cursors, transactions, clock and errors. Each vendor has a subclass."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, ClassVar
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, ClassVar, NamedTuple
 
-from django.db import InterfaceError, OperationalError, transaction
+from django.db import Error, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 
@@ -22,6 +22,12 @@ def old_transaction_risk(vendor: str, seconds: float, remedy: str) -> str:
         f"A transaction has been open on {vendor} for {seconds / 60:.0f} minutes. Until it ends, finished jobs' rows "
         f"cannot be cleaned up and claims get slower. End it, if need be with: {remedy}"
     )
+
+
+class ConnectionLimit(NamedTuple):
+    setting: str  # Its name on the server.
+    allowed: int
+    used: int
 
 
 class Dialect:
@@ -119,8 +125,33 @@ class Dialect:
     def is_missing_table(self, error: Exception) -> bool:
         raise NotImplementedError
 
-    def is_outage(self, error: Exception) -> bool:
-        return isinstance(error, OperationalError | InterfaceError)
+    def is_down(self, error: Exception) -> bool:
+        """Return whether the server is out of reach, ended the session, or lacks a free connection or disk space."""
+        raise NotImplementedError
+
+    def is_read_only(self, error: Exception) -> bool:
+        """Return whether the server refused a write, as a former primary does after a failover."""
+        raise NotImplementedError
+
+    def accepts_writes(self) -> bool:
+        """Ask the server whether this connection could write. It changes no data."""
+        raise NotImplementedError
+
+    def connection_limits(self) -> list[ConnectionLimit]:
+        """Return the server's limits on connections that apply to this one."""
+        return []
+
+    def is_nearly_full(self) -> bool:
+        return any(limit.allowed - limit.used < max(3, limit.allowed // 10) for limit in self.connection_limits())
+
+    @property
+    def is_connected(self) -> bool:
+        return self.connection.connection is not None
+
+    def disconnect(self) -> None:
+        """Close the connection, so that the next query opens a new one. Call it outside any atomic block."""
+        with suppress(Error):
+            self.connection.close()
 
     def is_contention(self, error: Exception) -> bool:
         """Whether the same transaction is likely to work if it is simply tried again."""

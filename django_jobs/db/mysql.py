@@ -4,15 +4,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from django.db import Error, OperationalError
+from django.db import Error, InterfaceError, OperationalError
 from django.db.backends.signals import connection_created
 
 from django_jobs.core.envelope import MAX_BYTES
-from django_jobs.db.dialect import Dialect, longest_silence, old_transaction_risk
+from django_jobs.db.dialect import ConnectionLimit, Dialect, longest_silence, old_transaction_risk
 from django_jobs.exceptions import UnencodableArgument
+from django_jobs.models import QueuedJob
 
 _NO_SUCH_TABLE, _NOT_PERMITTED = 1146, 1227
 _RECORD_CHANGED, _LOCK_WAIT_TIMEOUT, _DEADLOCK = 1020, 1205, 1213
+_PREVENTED_BY_OPTION, _READ_ONLY_TRANSACTION, _READ_ONLY_MODE = 1290, 1792, 1836
+_DOWN_CODES = {
+    *(1040, 1203, 1226),  # Too many connections, for the server or for the user.
+    *(1044, 1045, 1047, 1049, 1129, 1130, 2002, 2003, 2005, 2026),  # The connection was refused.
+    *(1053, 1152, 1158, 1159, 1160, 1161, 1927, 2006, 2013, 2055, 4031),  # The connection was lost.
+    1021,  # The disk is full.
+}
 
 _LARGE = 64 * 1024
 _ROOM_FOR_ERRORS = 512 * 1024  # A job's row grows as it fails.
@@ -30,6 +38,10 @@ class _Packed:
 
 def _pack(values: Sequence[object]) -> list[object]:
     return [_Packed(value) if type(value) is str and len(value) > _LARGE else value for value in values]
+
+
+def _code(error: Exception) -> object:
+    return error.args[0] if error.args else None
 
 
 def _packet_for(size: int) -> int:
@@ -81,13 +93,38 @@ class MySQLDialect(Dialect):
         return f"SELECT {columns} FROM {table} WHERE {column} > '' GROUP BY {column} ORDER BY {column} LIMIT {most}"
 
     def is_missing_table(self, error: Exception) -> bool:
-        return error.args[:1] == (_NO_SUCH_TABLE,) and "django_jobs" in str(error)
+        return _code(error) == _NO_SUCH_TABLE and "django_jobs" in str(error)
+
+    def is_down(self, error: Exception) -> bool:
+        return isinstance(error, InterfaceError) or _code(error) in _DOWN_CODES
+
+    def is_read_only(self, error: Exception) -> bool:
+        if _code(error) == _PREVENTED_BY_OPTION:
+            return "only" in str(error)  # The message names the option, such as --read-only or --super-read-only.
+        return _code(error) in (_READ_ONLY_TRANSACTION, _READ_ONLY_MODE)
+
+    def accepts_writes(self) -> bool:
+        try:
+            # Whether read_only applies depends on the user. The server checks that before it looks for the table.
+            self.run(f"DELETE FROM {QueuedJob._meta.db_table} WHERE FALSE")
+        except Error as error:
+            return not (self.is_read_only(error) or self.is_down(error))
+        return True
+
+    def connection_limits(self) -> list[ConnectionLimit]:
+        [(_, connected)] = self.read("SHOW GLOBAL STATUS WHERE variable_name = 'Threads_connected'")
+        [(for_server, for_user, by_user)] = self.read(
+            "SELECT @@max_connections, @@max_user_connections, COUNT(*) FROM information_schema.processlist "
+            "WHERE user = SUBSTRING_INDEX(USER(), '@', 1)"
+        )
+        limits = [ConnectionLimit("max_connections", for_server, int(connected))]
+        return [*limits, ConnectionLimit("max_user_connections", for_user, by_user)] if for_user > 0 else limits
 
     def is_conflict(self, error: Exception) -> bool:
-        return error.args[:1] in ((_RECORD_CHANGED,), (_DEADLOCK,))
+        return _code(error) in (_RECORD_CHANGED, _DEADLOCK)
 
     def is_lock_timeout(self, error: Exception) -> bool:
-        return error.args[:1] == (_LOCK_WAIT_TIMEOUT,)
+        return _code(error) == _LOCK_WAIT_TIMEOUT
 
     def supervisor_options(self, options: dict[str, Any], deadline: int) -> dict[str, Any]:
         return _deadlines(deadline) | options | {"isolation_level": "read committed"}

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.db import transaction
+from django.db import InterfaceError, OperationalError, transaction
 from django.db.backends.postgresql import base, psycopg_any
 from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.db.backends.utils import CursorWrapper
 
-from django_jobs.db.dialect import Dialect, longest_silence, old_transaction_risk
+from django_jobs.db.dialect import ConnectionLimit, Dialect, longest_silence, old_transaction_risk
 from django_jobs.models import QueuedJob
 
 # The casts spare the parser a search among overloads, which is a tenth of an insert.
@@ -27,6 +27,28 @@ OLDEST_TRANSACTION = """
     WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
         AND xact_start IS NOT NULL AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
     ORDER BY xact_start LIMIT 1"""
+
+# Connection errors, shutdowns, too many connections, a full disk, and a session ended for idling in a transaction.
+_DOWN_STATES = ("08", "57P", "53300", "53100", "25P03")
+
+# An alias whose own OPTIONS make it read-only is not waiting for a failover.
+_IS_DEMOTED = """
+    SELECT pg_is_in_recovery() OR (setting = 'on' AND source <> 'client')
+    FROM pg_settings WHERE name = 'default_transaction_read_only'"""
+
+_CONNECTION_LIMITS = """
+    SELECT 'max_connections',
+        current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int,
+        (SELECT count(*) FROM pg_stat_activity WHERE datid IS NOT NULL AND usesysid IS NOT NULL)
+    UNION ALL
+    SELECT 'the role''s CONNECTION LIMIT', rolconnlimit,
+        (SELECT count(*) FROM pg_stat_activity WHERE usename = session_user)
+    FROM pg_roles WHERE rolname = session_user AND rolconnlimit >= 0 AND NOT rolsuper
+    UNION ALL
+    SELECT 'the database''s CONNECTION LIMIT', datconnlimit,
+        (SELECT count(*) FROM pg_stat_activity WHERE datname = current_database())
+    FROM pg_database
+    WHERE datname = current_database() AND datconnlimit >= 0 AND current_setting('is_superuser') = 'off'"""
 
 
 def on_the_index(sql: str, names: Sequence[str]) -> str:
@@ -102,8 +124,33 @@ class PostgreSQLDialect(Dialect):
     def is_missing_table(self, error: Exception) -> bool:
         return sqlstate(error) == "42P01" and "django_jobs" in str(error)
 
-    def is_outage(self, error: Exception) -> bool:
-        return super().is_outage(error) or sqlstate(error) == "25006"  # Read-only, as after a failover.
+    def is_down(self, error: Exception) -> bool:
+        if state := sqlstate(error):
+            return state.startswith(_DOWN_STATES)
+        # The client library's own errors have no code. An InterfaceError can also be a misused cursor.
+        return isinstance(error, OperationalError) or (isinstance(error, InterfaceError) and "connection" in str(error))
+
+    def is_read_only(self, error: Exception) -> bool:
+        return sqlstate(error) == "25006"
+
+    def accepts_writes(self) -> bool:
+        with self.cursor() as cursor:
+            cursor.execute(_IS_DEMOTED)
+            return not cursor.fetchone()[0]
+
+    def connection_limits(self) -> list[ConnectionLimit]:
+        with self.cursor() as cursor:
+            cursor.execute(_CONNECTION_LIMITS)
+            return [ConnectionLimit(*row) for row in cursor]
+
+    @property
+    def is_connected(self) -> bool:
+        return super().is_connected or bool(self.connection.pool and not self.connection.pool.closed)
+
+    def disconnect(self) -> None:
+        if self.connection.connection is not None:
+            self.connection.connection.close()  # Otherwise a pool would keep it.
+        super().disconnect()
 
     def is_conflict(self, error: Exception) -> bool:
         return sqlstate(error) in ("40001", "40P01")

@@ -93,6 +93,20 @@ class SQLiteDialect(Dialect):
     def is_missing_table(self, error: Exception) -> bool:
         return "no such table: django_jobs" in str(error)
 
+    def is_down(self, error: Exception) -> bool:
+        # SQLite has one lock for the whole file, so a backup or a migration that holds it is an outage.
+        codes = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
+        return error_code(error) & 0xFF in codes and error_code(error) != sqlite3.SQLITE_BUSY_SNAPSHOT
+
+    def is_read_only(self, error: Exception) -> bool:
+        return error_code(error) & 0xFF == sqlite3.SQLITE_READONLY
+
+    def accepts_writes(self) -> bool:
+        with self.write_transaction(), self.cursor() as cursor:
+            cursor.execute("PRAGMA user_version = 0")  # Any write would do, since it is rolled back.
+            self.connection.set_rollback(True)
+        return True
+
     def is_lock_timeout(self, error: Exception) -> bool:
         return error_code(error) & 0xFF == sqlite3.SQLITE_BUSY
 

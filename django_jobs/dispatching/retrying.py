@@ -60,7 +60,7 @@ def _afresh(job_id: str, connection: str, queue: str, body: str) -> PendingJob:
     except UnreadableEnvelope:
         # It goes back as it is, since the workers may have been upgraded.
         return PendingJob(job_id, "", connection, Outgoing(queue, body), {})
-    for key in ("failures", "releases", "crashes", "waited_for_code", "verdict", "due_again"):
+    for key in ("failures", "releases", "crashes", "waited_for_code", "outage", "verdict", "due_again"):
         stored.pop(key, None)  # type: ignore[misc]
     if "features" in stored:
         stored["retried"] = True

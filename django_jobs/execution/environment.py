@@ -24,6 +24,11 @@ class Environment:
     def stopping(self) -> bool:
         return False
 
+    @property
+    def is_database_in_doubt(self) -> bool:
+        """Whether the supervisor has reason to think that a job could not use JOBS["DATABASE"] now."""
+        return False
+
     def holds_lease(self) -> bool:
         """Whether the job is certainly still ours, so that its outcome may be stored."""
         return True

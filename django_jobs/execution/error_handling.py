@@ -12,6 +12,7 @@ from django_jobs.core.tracing import get_spans
 from django_jobs.dispatching.records import state_of
 from django_jobs.exceptions import (
     DeadlinePassed,
+    Fail,
     InvalidOption,
     JobCrashed,
     JobInterrupted,
@@ -24,7 +25,7 @@ from django_jobs.exceptions import (
     UnknownJob,
     UnreadableEnvelope,
 )
-from django_jobs.execution import errors
+from django_jobs.execution import errors, outages
 from django_jobs.execution.failures import has_failed, store_failure
 from django_jobs.execution.outcome import ALREADY_ENDED, STORE_RETRY_DELAY, Ending, History, Outcome
 from django_jobs.execution.run import Run, Unloadable
@@ -121,7 +122,16 @@ class ErrorHandler:
         if isinstance(error, Skip):
             self.run.notify_discarded(str(self.run.fit_to_show(error)))
             return Outcome(Ending.DISCARDED, "It was skipped.")
+        is_deliberate = any(isinstance(each, Fail) for each in errors.leaves(error))
+        if not is_deliberate and (delay := outages.delay_after_error(self.run, error)) is not None:
+            alias = self.stored["outage"]["database"]
+            reason = str(self.run.fit_to_show(error)).strip().partition("\n")[0]
+            self.run.log(logging.WARNING, f"waits for the database {alias!r}, and spends no try. {reason}")
+            return self.wait_for_database(delay)
         return self._count_error(error)
+
+    def wait_for_database(self, delay: float) -> Outcome:
+        return self._requeue(Ending.POSTPONED, "its database is unavailable", delay)
 
     def _unloadable(self, error: JobsError) -> Outcome:
         if self.is_to_be_dropped(error):
@@ -150,6 +160,7 @@ class ErrorHandler:
         if self.policy.is_too_late(self.stored, delay):
             return self.fail(DeadlinePassed("The job was released to a time after its retry_until."))
         self.stored["releases"] = self.stored.get("releases", 0) + 1
+        self.stored.pop("outage", None)
         self.run.notify(signals.job_released, delay=delay)
         return self._requeue(Ending.RELEASED, "", delay)
 

@@ -52,6 +52,7 @@ class Run:
         "attempt",
         "encode_result",
         "environment",
+        "has_started",
         "policy",
         "stored",
     )
@@ -68,6 +69,7 @@ class Run:
         self.attempt = attempt
         self.stored = attempt.envelope
         self.policy = policy
+        self.has_started = False  # Whether its handler has been called.
         self._clean = clean
         self._definition = definition  # Or why there is none.
         self.around_handler: Callable[[Callable[[], Any]], Any] | None = None
@@ -162,6 +164,7 @@ class Run:
         return first(job, call_next)
 
     def _call(self, definition: Definition, job: Any) -> Any:
+        self.has_started = True
         if (result := definition.call(job)) is not None:
             result = self._awaited(result)
         if self.attempt.must_raise:

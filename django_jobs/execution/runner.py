@@ -11,6 +11,7 @@ from django_jobs.core.definition import NO_OPTIONS, Definition
 from django_jobs.core.options import OptionValues, layer, options_from_settings, parse_options, resolve
 from django_jobs.dispatching.features import unknown_features
 from django_jobs.exceptions import InvalidOption, Release, Skip, TransactionBroken, UnknownJob, UnreadableEnvelope
+from django_jobs.execution import outages
 from django_jobs.execution.environment import Environment
 from django_jobs.execution.error_handling import ErrorHandler, store_unreadable
 from django_jobs.execution.outcome import ALREADY_ENDED, SUCCEEDED, History, Outcome
@@ -47,7 +48,10 @@ class Runner:
         return recorded.settle(self._handle(run, recorded))
 
     def _review(self, run: Run, history: History | None) -> Outcome | None:
-        return ErrorHandler(run).review(history) if history or "due_again" in run.stored else None
+        if (history or "due_again" in run.stored) and (outcome := ErrorHandler(run).review(history)):
+            return outcome
+        delay = outages.delay_before_start(run)
+        return None if delay is None else ErrorHandler(run).wait_for_database(delay)
 
     def _handle(self, run: Run, recorded: Recorded | None) -> Outcome:
         if recorded:
