@@ -1,9 +1,16 @@
 """Every use of a private API of Django or the standard library. tests/test_private_apis.py has a test for each."""
 
+import sys
 import traceback
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import Any
 
+from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.utils import DatabaseErrorWrapper
+
+CommitCallback = Callable[[], object]
 
 
 def connection_that_raised(error: BaseException) -> BaseDatabaseWrapper | None:
@@ -12,3 +19,54 @@ def connection_that_raised(error: BaseException) -> BaseDatabaseWrapper | None:
         if frame.f_code is DatabaseErrorWrapper.__exit__.__code__:
             return frame.f_locals["self"].wrapper  # type: ignore[no-any-return]
     return None
+
+
+def existing_connections() -> list[Any]:
+    """Return the same as connections.all(initialized_only=True), which would take a tenth of a dispatch's time."""
+    local = connections._connections  # type: ignore[attr-defined]
+    return [connection for alias in connections.settings if (connection := getattr(local, alias, None))]
+
+
+def is_in_test_case(connection: Any) -> bool:
+    """Return whether the connection's transaction is the one that TestCase wraps around a test."""
+    return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
+
+
+def own_savepoints(connection: Any) -> tuple[str, ...]:
+    """Return the savepoints of the open atomic blocks, without those that TestCase made."""
+    depth = sum(block._from_testcase for block in connection.atomic_blocks)
+    return tuple(filter(None, connection.savepoint_ids[max(depth - 1, 0) :]))
+
+
+def on_commit_first(connection: Any, callback: CommitCallback) -> None:
+    """Like on_commit(), but run the callback before all callbacks of other types. One that raises cannot skip it."""
+    connection.on_commit(callback)
+    entries = connection.run_on_commit
+    entry = entries.pop()
+    entries.insert(bisect_left(entries, True, key=lambda each: type(each[1]) is not type(callback)), entry)
+
+
+def count_commit_callbacks(connection: Any) -> int:
+    return len(connection.run_on_commit)
+
+
+def take_commit_callbacks(connection: Any, start: int = 0, kind: Any = object) -> list[tuple[CommitCallback, bool]]:
+    """Remove the waiting callbacks of a type, from position `start`. Return each with its `robust` flag."""
+    entries = connection.run_on_commit[start:]
+    connection.run_on_commit[start:] = [entry for entry in entries if not isinstance(entry[1], kind)]
+    return [(callback, is_robust) for _, callback, is_robust in entries if isinstance(callback, kind)]
+
+
+def is_handling_commit_error() -> bool:
+    """Return whether the exception that is being handled came from a commit or from an on_commit() callback."""
+    frames = traceback.walk_tb(sys.exc_info()[2])
+    return any(frame.f_code is transaction.Atomic.__exit__.__code__ for frame, _ in frames)
+
+
+def is_test_run() -> bool:
+    """Return whether setup_test_environment() is in effect. Django's test runner and pytest-django both call it.
+
+    The public sign of this is `mail.outbox`, but the locmem email backend sets that outside tests too.
+    """
+    utils = sys.modules.get("django.test.utils")
+    return utils is not None and "saved_data" in vars(getattr(utils, "_TestState", object))

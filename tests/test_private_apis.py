@@ -1,7 +1,11 @@
 """Each private API that the package uses still works as it expects."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
-from django.db import OperationalError, connections
+from django.db import OperationalError, connection, connections, transaction
+from django.test.utils import setup_test_environment, teardown_test_environment
 
 from django_jobs import private_apis
 
@@ -13,3 +17,68 @@ def test_a_database_error_leads_to_its_connection():
 
     assert private_apis.connection_that_raised(raised.value) is connections["other"]
     assert private_apis.connection_that_raised(OperationalError("made by hand")) is None
+
+
+def test_existing_connections_are_those_that_the_thread_has_used():
+    def in_a_new_thread():
+        before = private_apis.existing_connections()
+        return before, connections["other"], private_apis.existing_connections()
+
+    with ThreadPoolExecutor(1) as thread:
+        before, used, after = thread.submit(in_a_new_thread).result()
+
+    assert before == []
+    assert after == [used]
+
+
+def test_a_test_cases_transaction_and_savepoints_are_recognised(db):
+    assert private_apis.is_in_test_case(connection)
+    assert private_apis.own_savepoints(connection) == ()
+    with transaction.atomic():
+        assert len(private_apis.own_savepoints(connection)) == 1
+
+
+def test_a_real_transaction_is_not_taken_for_a_test_cases(transactional_db):
+    with transaction.atomic(), transaction.atomic():
+        assert not private_apis.is_in_test_case(connection)
+        assert len(private_apis.own_savepoints(connection)) == 1
+
+
+def test_callbacks_can_be_put_first_and_keep_their_own_order(transactional_db):
+    ran = []
+    with transaction.atomic():
+        transaction.on_commit(lambda: ran.append("project's"))
+        private_apis.on_commit_first(connection, partial(ran.append, 1))
+        private_apis.on_commit_first(connection, partial(ran.append, 2))
+
+    assert ran == [1, 2, "project's"]
+
+
+def test_waiting_callbacks_can_be_counted_and_taken(db):
+    ours = partial(print)
+    transaction.on_commit(print)
+    transaction.on_commit(ours, robust=True)
+
+    assert private_apis.take_commit_callbacks(connection, kind=partial) == [(ours, True)]
+    assert private_apis.count_commit_callbacks(connection) == 1
+
+
+@pytest.mark.parametrize("in_callback", [True, False])
+def test_an_error_of_a_commit_is_told_from_an_error_of_the_block(transactional_db, in_callback):
+    try:
+        with transaction.atomic():
+            transaction.on_commit(lambda: 1 / 0)
+            1 / in_callback
+    except ZeroDivisionError:
+        is_commit_error = private_apis.is_handling_commit_error()
+
+    assert is_commit_error is in_callback
+
+
+def test_a_test_run_is_recognised():
+    teardown_test_environment()
+    try:
+        assert not private_apis.is_test_run()
+    finally:
+        setup_test_environment(debug=False)
+    assert private_apis.is_test_run()

@@ -1,13 +1,16 @@
-"""Which transactions are open, and how to act once they have all committed."""
+"""Finds the open transactions, and runs code when they commit or roll back."""
 
 import logging
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
-from django.db import DatabaseError, connections, transaction
+from django.db import DatabaseError, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from django_jobs import private_apis
 from django_jobs.db.access import get_dialect, transact
 from django_jobs.exceptions import InvalidJob
 
@@ -18,20 +21,19 @@ _DEADLOCKS = 3
 
 
 def open_transactions() -> list[BaseDatabaseWrapper]:
-    """This thread's connections that have a transaction open. A test's own wrapping one does not count."""
-    found = []
-    for alias in connections.settings:
-        # Not connections.all(), which would cost a tenth of a dispatch.
-        connection = getattr(connections._connections, alias, None)  # type: ignore[attr-defined]
-        if connection is None:
-            continue
-        if _is_open(connection) if connection.in_atomic_block else is_manual(connection):
-            found.append(connection)
-    return found
+    """Return this thread's connections that are in a transaction. The one that wraps a TestCase does not count."""
+    return [connection for connection in private_apis.existing_connections() if is_open(connection)]
+
+
+def is_open(connection: BaseDatabaseWrapper) -> bool:
+    if not connection.in_atomic_block:
+        return is_manual(connection)
+    # Directly inside a test, a block without a savepoint does not count: it cannot roll back by itself.
+    return not private_apis.is_in_test_case(connection) or bool(private_apis.own_savepoints(connection))
 
 
 def is_manual(connection: BaseDatabaseWrapper) -> bool:
-    """Autocommit is off, so Django does not say when a commit happens. An atomic block is then only a savepoint."""
+    """Return whether autocommit is off. Django then runs no callback at the commit."""
     if connection.in_atomic_block:
         return not connection.commit_on_exit
     if connection.connection is None:
@@ -39,21 +41,9 @@ def is_manual(connection: BaseDatabaseWrapper) -> bool:
     return not connection.autocommit
 
 
-def _is_open(connection: Any) -> bool:
-    if not is_under_test(connection):
-        return True
-    # Directly inside a test, a block without a savepoint ends unseen, and cannot roll back alone.
-    depth = sum(block._from_testcase for block in connection.atomic_blocks)
-    return any(connection.savepoint_ids[depth - 1 :])
-
-
-def is_under_test(connection: Any) -> bool:
-    return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
-
-
 @contextmanager
 def all_or_none() -> Iterator[None]:
-    """A transaction on JOBS["DATABASE"], or a savepoint in the caller's, who may catch the error and go on."""
+    """Open a transaction on JOBS["DATABASE"], or a savepoint so that the caller's transaction survives an error."""
     dialect = get_dialect()
     savepoint = transaction.atomic(dialect.connection.alias) if dialect.connection.in_atomic_block else nullcontext()
     with savepoint, dialect.write_transaction(urgent=True):
@@ -61,7 +51,7 @@ def all_or_none() -> Iterator[None]:
 
 
 def despite_deadlocks(work: Callable[[], T]) -> T:
-    """For a caller's work that locks rows out of order. A deadlock with a worker must not cost their transaction."""
+    """Run work that locks rows out of order. Retry it after a deadlock, which must not end the caller's transaction."""
     dialect = get_dialect()
     for _ in range(_DEADLOCKS * dialect.connection.in_atomic_block):
         try:
@@ -73,46 +63,72 @@ def despite_deadlocks(work: Callable[[], T]) -> T:
     return transact(work, urgent=True)
 
 
-def after_commits(open_connections: Sequence[BaseDatabaseWrapper], action: Callable[[], object]) -> None:
-    """Run `action` when the last of them commits, and never if one rolls back. It cannot raise."""
-    for connection in open_connections:
+class _Callback:
+    """An on_commit() callback that logs its error, since raising it would skip the later callbacks."""
+
+    def __init__(self, action: Callable[[], object]) -> None:
+        self.action = action
+
+    def __call__(self) -> None:
+        try:
+            self.action()
+        except Exception:
+            logger.exception("Could not send jobs after the commit.")
+
+
+class _FirstCallback(_Callback):
+    """Runs before the project's own callbacks."""
+
+
+def after_commits(
+    connections: Sequence[BaseDatabaseWrapper],
+    action: Callable[[], object],
+    *,
+    first: bool = False,
+    on_rollback: Callable[[], object] | None = None,
+) -> None:
+    """Run `action` when the last of the connections commits, and never if one of them rolls back.
+
+    With `first`, the action runs before the project's on_commit() callbacks, so their errors cannot skip it.
+    `on_rollback` needs `first`. It is called for each connection that rolls back the current block, or closes.
+    """
+    for connection in connections:
         if is_manual(connection):
             raise InvalidJob(
-                f"The database {connection.alias!r} has autocommit off, so its commit cannot be waited for. "
+                f"The database {connection.alias!r} has autocommit off, so a job cannot wait for its commit. "
                 "Turn autocommit on and use transaction.atomic(), or dispatch after the commit with after_commit=False."
             )
-    waiting = len(open_connections)
+    uncommitted = {connection.alias for connection in connections}
 
-    def django_jobs_commit_hook() -> None:
-        nonlocal waiting
-        waiting -= 1
-        if waiting == 0:
-            try:
-                action()
-            except Exception:
-                # An exception here would cost the commit's later callbacks their turn.
-                logger.exception("Could not send jobs after the commit.")
+    def committed(alias: str) -> None:
+        uncommitted.remove(alias)
+        if not uncommitted:
+            action()
 
-    for connection in open_connections:
-        connection.on_commit(django_jobs_commit_hook)
-        if is_under_test(connection):
-            _treat_savepoint_as_commit(connection)
+    def dropped(alias: str) -> None:
+        if on_rollback and alias in uncommitted:
+            on_rollback()
+
+    for connection in connections:
+        callback = (_FirstCallback if first else _Callback)(partial(committed, connection.alias))
+        if private_apis.is_in_test_case(connection):
+            connection.on_commit(callback)
+            if _commit_in_test_case not in connection.execute_wrappers:
+                connection.execute_wrappers.insert(0, _commit_in_test_case)
+        elif first:
+            private_apis.on_commit_first(connection, callback)
+        else:
+            connection.on_commit(callback)
+        if on_rollback:
+            # Django has no rollback hook, but a rollback drops the only reference to the callback.
+            weakref.finalize(callback, dropped, connection.alias).atexit = False
 
 
-def _treat_savepoint_as_commit(connection: Any) -> None:
-    """In a TestCase nothing commits, so the end of the outermost real block stands in for the commit."""
-    if "savepoint_commit" in vars(connection):
-        return
-
-    def savepoint_commit(sid: str) -> None:
-        type(connection).savepoint_commit(connection, sid)
-        if not is_under_test(connection) or _is_open(connection):
-            return
-        hooks = connection.run_on_commit
-        ours = [hook for _, hook, _ in hooks if getattr(hook, "__name__", "") == "django_jobs_commit_hook"]
-        taken = set(map(id, ours))
-        hooks[:] = [entry for entry in hooks if id(entry[1]) not in taken]
-        for hook in ours:
-            hook()
-
-    connection.savepoint_commit = savepoint_commit
+def _commit_in_test_case(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
+    """A database execute wrapper. A TestCase never commits, so the end of the test's own block acts as the commit."""
+    result, connection = execute(sql, params, many, context), context["connection"]
+    is_release = isinstance(sql, str) and sql.startswith("RELEASE SAVEPOINT")
+    if is_release and private_apis.is_in_test_case(connection) and not is_open(connection):
+        for callback, _ in private_apis.take_commit_callbacks(connection, kind=_Callback):
+            callback()
+    return result

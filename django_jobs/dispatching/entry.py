@@ -10,10 +10,10 @@ from django_jobs import signals
 from django_jobs.core.context import LocaleWatch, capture_locale, carrying_context
 from django_jobs.core.definition import BoundJob, Dispatchable, as_bound
 from django_jobs.core.options import Options, parse_options
-from django_jobs.dispatching.features import Composite, PendingJob, State
+from django_jobs.dispatching.features import Composite, End, PendingJob, State
 from django_jobs.dispatching.records import conclude, enqueue
 from django_jobs.dispatching.route import Route, Router, new_id, new_ids, route_for
-from django_jobs.dispatching.sending import is_deferred, send, write_with_the_commit
+from django_jobs.dispatching.sending import cancel_on_rollback, is_deferred, send, write_with_the_commit
 from django_jobs.dispatching.ticket import Ticket
 from django_jobs.drivers.base import Outgoing
 from django_jobs.exceptions import InvalidJob
@@ -122,8 +122,14 @@ def _send_with_records(pending_jobs: Sequence[PendingJob]) -> None:
         for pending in pending_jobs:  # A deadlock runs this again.
             pending.state, pending.duplicate_of = State.QUEUED, None
         conclude(enqueue(pending_jobs))
+        # A debounced job may have replaced an earlier dispatch, which must still run.
+        cancel_on_rollback(_cancel, (pending.id for pending in pending_jobs if "debounce" not in pending.headers))
 
     write_with_the_commit(write)
+
+
+def _cancel(ids: Sequence[str]) -> None:
+    conclude([End(job_id, State.CANCELLED, "Its transaction was rolled back.") for job_id in ids])
 
 
 @carrying_context(True)  # What a receiver dispatches is its own.

@@ -1,21 +1,28 @@
 """Jobs for a broker, written in the transaction that dispatched them and pushed once it has committed."""
 
+import logging
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import partial
 from time import monotonic
 
 from django_jobs.conf import ConnectionSettings, cached_from_settings
 from django_jobs.db.access import get_dialect
 from django_jobs.db.sessions import extend_round_trip
+from django_jobs.db.transactions import after_commits, is_manual, is_open
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Message, Outgoing, PartlyPushed, Return
 from django_jobs.drivers.database.driver import DatabaseDriver
+from django_jobs.exceptions import StoreUnavailable
+
+logger = logging.getLogger("django_jobs.dispatch")
 
 _CHUNK = 1000
 
 
 class Outbox:
-    """The database driver, holding rows that are addressed to another connection."""
+    """The queue rows that wait in the database to be pushed to one connection's broker."""
 
     def __init__(self, connection: str) -> None:
         self.target = get_driver(connection)
@@ -27,9 +34,9 @@ class Outbox:
     def relay(
         self, queues: Sequence[str], at_least: int = 1, *, hurried: bool = False, within: float = math.inf
     ) -> int:
-        """Push the oldest rows, whoever wrote them, until `at_least` have gone, none are left or time is up.
+        """Push the oldest rows until `at_least` are pushed, none are left, or `within` seconds have passed.
 
-        `hurried` is for a commit hook, with one queue. It leaves long delays to the workers.
+        A commit callback passes `hurried`, with one queue. Rows with long delays are then left to the workers.
         """
         relayed, deadline = 0, monotonic() + within
         chunk = min(_CHUNK, self.target.abilities.batch)  # One call, so that a slow broker does not outlast the lease.
@@ -63,3 +70,33 @@ class Outbox:
 @cached_from_settings
 def get_outbox(connection: str) -> Outbox:
     return Outbox(connection)
+
+
+def announce_after_commit(connection: str, queues: Iterable[str]) -> None:
+    """Wake the workers for new rows, or relay them to their broker, once they are committed. Name each row's queue."""
+    database = get_dialect().connection
+    if is_manual(database):
+        return  # Django does not report this commit, so the workers find the rows when they next poll.
+    # The first callback announces the whole transaction. Counts left here by a rollback only cause an empty relay.
+    written = vars(database).setdefault("_django_jobs_written", Counter())
+    written.update((connection, queue) for queue in queues)
+    if is_open(database):
+        after_commits([database], partial(_announce, written))
+    else:
+        _announce(written)
+
+
+def _announce(written: Counter[tuple[str, str]]) -> None:
+    counts = written.copy()
+    written.clear()
+    unreachable = set()
+    for (connection, queue), count in counts.items():
+        driver = get_driver(connection)
+        if driver.joins_transactions:
+            driver.wake(queue)
+        elif connection not in unreachable:
+            try:
+                get_outbox(connection).relay([queue], at_least=count, hurried=True)
+            except StoreUnavailable as error:
+                unreachable.add(connection)
+                logger.warning("Jobs wait in the outbox until a worker can relay them. %s", error)

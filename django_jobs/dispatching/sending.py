@@ -1,10 +1,10 @@
 """The one way into a queue. It ties each message to the transactions that are open."""
 
+import asyncio
 import logging
 import os
-from asyncio import _get_running_loop
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -12,36 +12,50 @@ from django.core.exceptions import SynchronousOnlyOperation
 
 from django_jobs.conf import get_settings
 from django_jobs.db.access import get_dialect, transact, translate_errors
-from django_jobs.db.transactions import after_commits, all_or_none, is_manual, open_transactions
-from django_jobs.dispatching.outbox import get_outbox
+from django_jobs.db.transactions import after_commits, all_or_none, open_transactions
+from django_jobs.dispatching.commit_wait import Cancel, CommitWait, wait_for_commits
+from django_jobs.dispatching.outbox import announce_after_commit, get_outbox
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver, Outgoing, PartlyPushed
-from django_jobs.exceptions import StoreUnavailable
+from django_jobs.exceptions import JobsError, StoreUnavailable
 
 logger = logging.getLogger("django_jobs.dispatch")
+
+# Set while write_with_the_commit() writes jobs that must also wait for another database's commit.
+_records_wait: ContextVar[CommitWait | None] = ContextVar("django_jobs.records_wait", default=None)
 
 
 def send(
     connection: str, messages: Sequence[Outgoing], *, after_commit: bool = True, with_records: bool = False
 ) -> None:
-    """`with_records`: the messages belong with what this transaction on JOBS["DATABASE"] writes, and with no other."""
+    """Queue the messages. Pass `with_records` if they belong to records that this transaction has changed."""
     _refuse_event_loop()
     driver = get_driver(connection)
-    transactions = open_transactions()
-    if with_records or (not after_commit and driver.joins_transactions):  # A row in the transaction cannot leave it.
-        transactions = [each for each in transactions if each.alias == get_settings().database]
+    own, others = _split_transactions()
+    if with_records:
+        others = list(wait.others) if (wait := _records_wait.get()) else []
     elif not after_commit:
-        transactions = []
-    if not transactions:
-        driver.push(messages)
-    elif driver.in_process or _involves_another_database(transactions):
-        after_commits(transactions, partial(_send_late, driver, messages))
+        own, others = own if driver.joins_transactions else [], []  # A queue row cannot leave its transaction.
+    if not (own or others):
+        _push(driver, messages)
+    elif driver.in_process or not own:
+        after_commits(own + others, partial(_push, driver, messages), first=not driver.in_process)
+    elif others:
+        (_records_wait.get() or wait_for_commits(others)).write(driver, messages, with_records)
     else:
-        _write_in_transaction(transactions[0], driver, messages)
+        if driver.joins_transactions:
+            driver.push(messages)
+        else:
+            get_outbox(connection).add(messages)
+        announce_after_commit(connection, [message.queue for message in messages])
 
 
-def write_with_the_commit(write: Callable[[], object], *, repeatable: bool = True) -> None:
-    """Write the rows of jobs that have features, all or none, if and only if the open transactions commit."""
+def write_with_the_commit(write: Callable[[], object], *, repeatable: bool = True, never_early: bool = False) -> None:
+    """Call `write` to store jobs that have records. Its rows are written all or none, with the open transactions.
+
+    `repeatable` means that `write` can be called again after a deadlock. With `never_early`, the rows wait for
+    every other database's commit, though a crash then loses them. That suits a checkpoint.
+    """
     _refuse_event_loop()
 
     def write_all_or_none() -> None:
@@ -51,58 +65,58 @@ def write_with_the_commit(write: Callable[[], object], *, repeatable: bool = Tru
             with translate_errors(), all_or_none():
                 write()
 
-    if is_deferred():
-        after_commits(open_transactions(), write_all_or_none)
-    else:
+    own, others = _split_transactions()
+    if not others:
         write_all_or_none()
+    elif never_early or not own:
+        after_commits(own + others, write_all_or_none, first=True)
+    else:
+        previous = _records_wait.set(wait_for_commits(others))
+        try:
+            write_all_or_none()
+        finally:
+            _records_wait.reset(previous)
+
+
+def cancel_on_rollback(cancel: Cancel, job_ids: Iterable[str]) -> None:
+    """Have `cancel` called, in a transaction, for new records whose transaction on another database rolls back."""
+    if wait := _records_wait.get():
+        wait.records[cancel].extend(job_ids)
 
 
 def is_deferred() -> bool:
-    return _involves_another_database(open_transactions())
+    """Return whether write_with_the_commit() would wait, because only other databases have an open transaction."""
+    own, others = _split_transactions()
+    return bool(others) and not own
 
 
-def _involves_another_database(transactions: Sequence[Any]) -> bool:
-    return any(each.alias != get_settings().database for each in transactions)
+def _split_transactions() -> tuple[list[Any], list[Any]]:
+    """Return the open transaction on JOBS["DATABASE"], in a list, and those on the other databases."""
+    own: list[Any] = []
+    others: list[Any] = []
+    for each in open_transactions():
+        (own if each.alias == get_settings().database else others).append(each)
+    return own, others
 
 
 def _refuse_event_loop() -> None:
     # An event loop cannot see the caller's transaction, so a broker would get the job before the commit.
-    if _get_running_loop() and not os.environ.get("DJANGO_ALLOW_ASYNC_UNSAFE"):
+    if is_in_event_loop() and not os.environ.get("DJANGO_ALLOW_ASYNC_UNSAFE"):
         raise SynchronousOnlyOperation(
             "In async code, use `await adispatch(...)`, `await my_job.adispatch(...)` or sync_to_async(dispatch_many)."
         )
 
 
-def _write_in_transaction(database: Any, driver: Driver, messages: Sequence[Outgoing]) -> None:
-    if driver.joins_transactions:
-        driver.push(messages)
-    else:
-        get_outbox(driver.name).add(messages)
-    if is_manual(database):
-        return  # Workers find the rows by themselves.
-    # The first hook to run serves the whole transaction. What a rollback leaves here costs one empty look.
-    written = vars(database).setdefault("_django_jobs_written", Counter())
-    written.update((driver.name, message.queue) for message in messages)
-    after_commits([database], partial(_announce, written))
+def is_in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
-def _announce(written: Counter[tuple[str, str]]) -> None:
-    counts = written.copy()
-    written.clear()
-    unreachable = set()
-    for (connection, queue), count in counts.items():
-        driver = get_driver(connection)
-        if driver.joins_transactions:
-            driver.wake(queue)
-        elif connection not in unreachable:
-            try:
-                get_outbox(connection).relay([queue], at_least=count, hurried=True)
-            except StoreUnavailable as error:
-                unreachable.add(connection)
-                logger.warning("Jobs wait in the outbox until a worker can relay them. %s", error)
-
-
-def _send_late(driver: Driver, messages: Sequence[Outgoing]) -> None:
+def _push(driver: Driver, messages: Sequence[Outgoing]) -> None:
+    """Push the messages now. If the broker is down, write them to the outbox."""
     try:
         driver.push(messages)
     except StoreUnavailable as error:
@@ -110,5 +124,8 @@ def _send_late(driver: Driver, messages: Sequence[Outgoing]) -> None:
             raise
         if isinstance(error, PartlyPushed):
             messages = [message for message, is_stored in zip(messages, error.stored, strict=True) if not is_stored]
-        get_outbox(driver.name).add(messages)
+        try:
+            get_outbox(driver.name).add(messages)
+        except JobsError as outbox_error:
+            raise StoreUnavailable(f"{error} The outbox could not take the job either. {outbox_error}") from error
         logger.warning("Jobs wait in the outbox until a worker can relay them. %s", error)

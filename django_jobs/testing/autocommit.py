@@ -7,8 +7,9 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
+from django_jobs import private_apis
 from django_jobs.conf import get_settings
-from django_jobs.db.transactions import is_under_test, open_transactions
+from django_jobs.db.transactions import is_open
 from django_jobs.drivers.traits import error_aborts_transaction
 from django_jobs.execution.environment import Environment
 
@@ -24,28 +25,29 @@ def has_database() -> bool:
 class FakeEnvironment(Environment):
     def __init__(self) -> None:
         self.stores_failures = has_database()
-        self._wrapped: list[Any] = [each for each in connections.all(initialized_only=True) if is_under_test(each)]
+        self._test_connections: list[Any] = list(
+            filter(private_apis.is_in_test_case, connections.all(initialized_only=True))
+        )
         self._earlier_hooks: list[int] = []
 
     @contextmanager
     def as_if_autocommit(self) -> Iterator[None]:
         with ExitStack() as stack:
-            for connection in self._wrapped:
+            for connection in self._test_connections:
                 stack.enter_context(connection.execute_wrapper(_failing_alone))
             yield
 
     def arm(self, timeout: float | None) -> None:
-        self._earlier_hooks = [len(connection.run_on_commit) for connection in self._wrapped]
+        self._earlier_hooks = [private_apis.count_commit_callbacks(connection) for connection in self._test_connections]
 
     def clean_up(self) -> bool:
         """Also runs the job's own on_commit() callbacks, which the test's transaction has held back."""
-        for connection in self._wrapped:
+        for connection in self._test_connections:
             connection.needs_rollback = False
         earlier, self._earlier_hooks = self._earlier_hooks, []
-        for connection, first in zip(self._wrapped, earlier, strict=False):
-            while len(connection.run_on_commit) > first:
-                hooks, connection.run_on_commit[first:] = connection.run_on_commit[first:], []
-                for _, hook, is_robust in hooks:
+        for connection, first in zip(self._test_connections, earlier, strict=False):
+            while hooks := private_apis.take_commit_callbacks(connection, first):
+                for hook, is_robust in hooks:
                     try:
                         hook()
                     except Exception:
@@ -58,7 +60,7 @@ class FakeEnvironment(Environment):
 def _failing_alone(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
     """Outside the job's own atomic blocks, an error costs that statement and nothing else."""
     connection = context["connection"]
-    if connection in open_transactions() or sql.startswith(("SAVEPOINT", "RELEASE", "ROLLBACK")):
+    if is_open(connection) or sql.startswith(("SAVEPOINT", "RELEASE", "ROLLBACK")):
         return execute(sql, params, many, context)
     connection.needs_rollback = False
     if not error_aborts_transaction(connection):

@@ -46,16 +46,33 @@ def test_a_job_sent_after_another_aliases_commit_falls_back_to_the_outbox(projec
     assert QueuedJob.objects.get().job_id == ticket.id
 
 
+@pytest.mark.stores("redis", "beanstalkd")
+def test_a_dispatch_outside_a_transaction_falls_back_to_the_outbox(project, journal, caplog):
+    server = project.own_server()
+    server.stop()
+    mark.dispatch("one")
+    dispatch_many([mark.job("two"), mark.job("three")])
+    assert "wait in the outbox" in caplog.text
+
+    server.start()
+    project.drain()
+
+    assert journal.labels() == ["one", "two", "three"]
+
+
+@pytest.mark.stores("sqlite")
 @pytest.mark.parametrize(("listens", "reason"), [(False, "refused"), (True, "Timeout")])
-def test_a_direct_push_to_a_dead_or_silent_broker_raises(settings, listens, reason):
+def test_a_dispatch_raises_if_the_broker_and_the_database_are_both_down(project, listens, reason):
+    unreachable = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(project.folder / "missing" / "db")}
+    project.use_database(unreachable, migrate=False)
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
         if listens:
             port.listen()
         broker = {"DRIVER": "redis", "URL": f"redis://127.0.0.1:{port.getsockname()[1]}", "TIMEOUT": 0.3}
-        settings.JOBS = {"DEFAULT": "redis", "CONNECTIONS": {"redis": broker}}
+        project.configure(DEFAULT="redis", CONNECTIONS={"redis": broker})
 
-        with pytest.raises(StoreUnavailable, match=reason):
+        with pytest.raises(StoreUnavailable, match=f"{reason}.*The outbox could not take the job either"):
             mark.dispatch()
 
 

@@ -152,7 +152,7 @@ def test_a_dispatch_to_a_dead_or_silent_broker_raises(project):
             url = f"{connection[key].partition(':')[0]}://{HOST}:{port}"
             project.configure(CONNECTIONS={project.store: connection | {key: url, "TIMEOUT": 0.2}})
             with pytest.raises(StoreUnavailable, match=project.store):
-                mark.dispatch()
+                push(project.driver, "a")
 
 
 def test_queue_check_says_how_many_jobs_it_could_not_see(project):

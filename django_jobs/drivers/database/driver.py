@@ -14,6 +14,7 @@ from django_jobs.db.access import get_dialect, retry_on_contention, transact, tr
 from django_jobs.drivers.base import Claim, Driver, Message, Outgoing, QueueStats, Return, Waiting, delay_in_ms
 from django_jobs.drivers.database.inspection import Inspection
 from django_jobs.drivers.database.queue_table import DELAYED, OVERDUE, READY, RESERVED, ClaimRequest, NewRows, id_list
+from django_jobs.drivers.database.reserved_rows import dispatcher_grace, unreserved
 from django_jobs.drivers.database.vendors import get_table
 from django_jobs.models.paging import PAGE, pages
 
@@ -37,11 +38,16 @@ class DatabaseDriver(Driver):
         for queue in retry_on_contention(lambda dialect: get_table(dialect).push(self.name, groups), dialect):
             self.wake(queue)
 
-    def insert(self, messages: Sequence[Outgoing], ready_early: float = 0) -> None:
-        """Write the rows, and wake no one. A delayed one can be claimed `ready_early` seconds before it is due."""
+    def insert(self, messages: Sequence[Outgoing], ready_early: float = 0, token: int | None = None) -> None:
+        """Write the rows, and wake no worker. A delayed row can be claimed `ready_early` seconds before it is due.
+
+        With a `token`, the rows are written already reserved. See ReservedRows.
+        """
         dialect = get_dialect()
         dialect.refuse_oversized(message[1] for message in messages)
         groups = _new_rows(messages, ready_early)
+        if token:
+            groups = [group._replace(state=RESERVED, token=token) for group in groups]
         retry_on_contention(lambda dialect: get_table(dialect).insert(self.name, groups), dialect)
 
     def wake(self, queue: str) -> None:
@@ -129,8 +135,11 @@ class DatabaseDriver(Driver):
             f"WHERE id IN ({id_list(ids)}) AND until < {dialect.now}{dialect.skip_locked}"
         )
         expired, overdue = ([row[0] for row in rows if row[1] == state] for state in (RESERVED, OVERDUE))
-        get_table(dialect).update(expired, f"state = {OVERDUE}, until = {dialect.now} + {self._lease_ms // 2}")
-        get_table(dialect).update(overdue, f"state = {READY}, until = 0, token = NULL, starts = COALESCE(starts, 0)")
+        # Rows that their dispatcher reserved have no lease, and get a shorter wait.
+        grace = f"CASE WHEN until = 0 THEN {round(dispatcher_grace() * 1000)} ELSE {self._lease_ms // 2} END"
+        get_table(dialect).update(expired, f"state = {OVERDUE}, until = {dialect.now} + {grace}")
+        if overdue:
+            get_table(dialect).update(overdue, f"{unreserved(dialect.read_clock())}, starts = COALESCE(starts, 0)")
         return len(overdue)
 
     def wait(self, queues: Sequence[str], timeout: float) -> bool:

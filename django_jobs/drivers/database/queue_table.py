@@ -30,10 +30,11 @@ class NewRows(NamedTuple):
     ends_in: int  # Milliseconds until the state ends.
     due_in: int
     envelopes: list[str]
+    token: int | None = None  # Set if the rows are written already reserved.
 
-    def columns(self, connection: str, now: int) -> tuple[str, str, int, int, int, int]:
+    def columns(self, connection: str, now: int) -> tuple[str, str, int, int, int, int, int | None]:
         until = now + self.ends_in if self.state == DELAYED else 0
-        return connection, self.queue, self.state, self.rank, until, now + self.due_in
+        return connection, self.queue, self.state, self.rank, until, now + self.due_in, self.token
 
 
 class ClaimRequest(NamedTuple):
@@ -60,12 +61,12 @@ class QueueTable:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.rank = dialect.connection.ops.quote_name("rank")
-        self.target = f"{TABLE} (connection, queue, state, {self.rank}, until, due_at, envelope)"
+        self.target = f"{TABLE} (connection, queue, state, {self.rank}, until, due_at, token, envelope)"
         self.in_queue = f"FROM {TABLE}{self.claim_index} WHERE connection = %s AND queue = %s"
 
-    def update(self, ids: Sequence[int], assignments: str) -> None:
+    def update(self, ids: Sequence[int], assignments: str, condition: str = "TRUE") -> None:
         for page in pages(ids):
-            self.dialect.run(f"UPDATE {self.by_id} SET {assignments} WHERE id IN ({id_list(page)})")
+            self.dialect.run(f"UPDATE {self.by_id} SET {assignments} WHERE id IN ({id_list(page)}) AND {condition}")
 
     def delete(self, ids: Sequence[int], condition: str = "TRUE") -> None:
         for page in pages(ids):
@@ -88,11 +89,11 @@ class QueueTable:
             self.insert_one(connection, groups[0])
 
     def insert_one(self, connection: str, row: NewRows) -> None:
-        queue, state, rank, ends_in, due_in, [envelope] = row
+        queue, state, rank, ends_in, due_in, [envelope], token = row
         until = f"{self.dialect.now} + {ends_in}" if state == DELAYED else 0
         due_at = f"{self.dialect.now} + {due_in}" if due_in else self.dialect.now
         self.dialect.kept_cursor().execute(
-            f"INSERT INTO {self.target} VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, %s)",
+            f"INSERT INTO {self.target} VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, {token or 'NULL'}, %s)",
             [connection, queue, envelope],
         )
 

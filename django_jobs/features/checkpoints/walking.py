@@ -137,7 +137,7 @@ class Walks(RunHook):
         raise error from None
 
     def _save(self, topic: str, cursor: Any) -> None:
-        write_with_the_commit(partial(write_note, self.attempt, topic, cursor, KEPT_FOR))
+        write_with_the_commit(partial(write_note, self.attempt, topic, cursor, KEPT_FOR), never_early=True)
         self._unsaved.pop(topic, None)
 
     def close(self) -> None:

@@ -166,7 +166,7 @@ def _is_full(rows: Sequence[ClaimedRow]) -> bool:
 
 def _copy_lines(columns: Sequence[object], envelopes: list[str]) -> Iterator[str]:
     """In pieces, so that the server works on one while the next is made."""
-    start = "".join([f"{column}\t" for column in columns])
+    start = "".join(["\\N\t" if column is None else f"{column}\t" for column in columns])
     for first in range(0, len(envelopes), 250):
         text = "\0".join(envelopes[first : first + 250])  # No envelope has a NUL: text columns refuse it.
         for special, escaped in (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"), ("\0", f"\n{start}")):
