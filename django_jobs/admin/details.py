@@ -19,15 +19,21 @@ from django_jobs.core import envelope
 from django_jobs.dispatching.subjects import subjects_in
 from django_jobs.exceptions import UnreadableEnvelope
 from django_jobs.models import FailedJob
-from django_jobs.operations.arguments import MASK, readable
+from django_jobs.operations.arguments import readable
+from django_jobs.operations.masking import MASK, mask_urls
 
 _LINKS_AN_ARGUMENT = 20
 _LIBRARY_FRAME = re.compile(r'[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3|File "<', re.IGNORECASE)
 
 
 def describe(failed: FailedJob, site: AdminSite, request: HttpRequest) -> dict[str, Any]:
-    last_error: Any = {"summary": failed.exception, "lines": _lines(failed.traceback), "at": failed.failed_at}
-    shown = {"has_connection": failed.connection in get_settings().connections, "attempts": [last_error]}
+    exception = mask_urls(failed.exception)
+    last_error: Any = {"summary": exception, "lines": _lines(failed.traceback), "at": failed.failed_at}
+    shown = {
+        "has_connection": failed.connection in get_settings().connections,
+        "exception": exception,
+        "attempts": [last_error],
+    }
     try:
         stored = envelope.loads(failed.envelope)
     except UnreadableEnvelope:
@@ -35,21 +41,25 @@ def describe(failed: FailedJob, site: AdminSite, request: HttpRequest) -> dict[s
     errors = [
         {
             "attempt": error["attempt"],
-            "summary": f"{error['type']}: {error['message']}",
+            "summary": mask_urls(f"{error['type']}: {error['message']}"),
             "lines": _lines(error["traceback"]),
             "at": from_timestamp(error["at"]),
         }
         for error in reversed(stored.get("errors", []))
     ]
 
-    def rows(values: dict[str, Any]) -> list[tuple[str, str | None, Any]]:
-        return [(name, text, _links(values[name], text or "", site, request)) for name, text in readable(values)]
+    def rows(values: dict[str, Any], job_name: str | None = None) -> list[tuple[str, str | None, Any]]:
+        texts = readable(values, job_name)
+        return [(name, text, _links(values[name], text or "", site, request)) for name, text in texts]
 
     extras = {_("Options"): stored.get("options"), _("Context"): stored.get("context")}
     return shown | {
         "attempts": errors or [last_error],
         "sections": [
-            (_("Arguments"), [("", _("Encrypted."), ())] if "sealed" in stored else rows(stored["args"])),
+            (
+                _("Arguments"),
+                [("", _("Encrypted."), ())] if "sealed" in stored else rows(stored["args"], stored["job"]),
+            ),
             *((title, rows(values)) for title, values in extras.items() if values),
         ],
     }
@@ -82,5 +92,5 @@ def _classified(lines: list[str]) -> Iterator[tuple[str, str]]:
         elif line.startswith("  ") and frame:
             yield f"jobs-{frame}", line
         else:
-            yield "jobs-raised" if frame else "", line
+            yield "jobs-raised" if frame else "", mask_urls(line)
             frame = ""

@@ -24,6 +24,7 @@ from django_jobs.admin.outcomes import delete_and_report, report_gone, retry_and
 from django_jobs.admin.pages import COUNT_CAP
 from django_jobs.models import Batch, FailedJob
 from django_jobs.operations.failed import failed_so_far
+from django_jobs.operations.masking import mask_urls
 
 Rows = QuerySet[FailedJob]
 
@@ -90,7 +91,7 @@ class FailedJobAdmin(ListAdmin):
 
     @admin.display(description=_("exception"))
     def summary(self, failed: Any) -> str:
-        return Truncator(failed.exception_head).chars(_SUMMARY_LENGTH)
+        return Truncator(mask_urls(failed.exception_head)).chars(_SUMMARY_LENGTH)
 
     def get_urls(self) -> list[URLPattern]:
         return [

@@ -9,6 +9,7 @@ from django_jobs.admin import formats
 from django_jobs.admin.pages import PageAdmin, page_number, pager
 from django_jobs.models import FailedJob
 from django_jobs.operations.groups import GROUP_CAP, MOST_GROUPS, Group, describe, latest_first
+from django_jobs.operations.masking import mask_urls
 
 _PAGE = 20
 
@@ -30,7 +31,7 @@ def _row(page: PageAdmin, request: HttpRequest, group: Group) -> dict[str, Any]:
     latest = group.latest
     return {
         "latest": latest,
-        "message": latest.head.removeprefix(latest.exception_type).removeprefix(": "),
+        "message": mask_urls(latest.head).removeprefix(latest.exception_type).removeprefix(": "),
         "name": formats.split_name(latest.name),
         "place": "/".join(latest.location.replace("\\", "/").split("/")[-2:]),
         "count": formats.number(group.jobs, GROUP_CAP),

@@ -14,6 +14,7 @@ from django_jobs.admin.batches import TONES
 from django_jobs.admin.pages import PageAdmin, link
 from django_jobs.dispatching.subjects import Subject
 from django_jobs.models import FailedJob, JobRecord, JobSubject
+from django_jobs.operations.masking import mask_urls
 
 _SHOWN = 20
 
@@ -59,6 +60,7 @@ class JobsMixin(admin.ModelAdmin):  # type: ignore[type-arg]
         return [
             {
                 "job": failed,
+                "exception": mask_urls(failed.head),
                 "name": formats.split_name(failed.name),
                 "at": formats.when(failed.failed_at),
                 "url": link(self.admin_site, request, FailedJob, "change", failed.pk),

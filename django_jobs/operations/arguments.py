@@ -1,28 +1,40 @@
-"""Stored arguments as text for people. It imports no job code, reads no row, and masks secrets."""
+"""Formats stored arguments for the admin, with secrets masked. It reads no rows and decodes no arguments."""
 
+import re
 from base64 import b64decode
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any
 
 from django.apps import apps
-from django.views.debug import SafeExceptionReporterFilter, get_default_exception_reporter_filter
+
+from django_jobs.core import registry
+from django_jobs.operations.masking import MASK, is_secret, mask_text
 
 LONGEST = 5000
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
-MASK = SafeExceptionReporterFilter.cleansed_substitute
+_TASK_REST_ARGUMENT = re.compile(r"\d+ \*")  # How contrib.tasks names an item of *args.
 
 
-def readable(stored: dict[str, Any]) -> list[tuple[str, str | None]]:
-    """Each name with its value's text, which is None if the value is damaged."""
-    return [(name, MASK if _is_unnamed(name, stored) else _readable(name, value)) for name, value in stored.items()]
+def readable(stored: dict[str, Any], job_name: str | None = None) -> list[tuple[str, str | None]]:
+    """Return each name with its value as text, or with None if the value is damaged.
+
+    Pass `job_name` if the values are that job's arguments. Its *args are then masked, because they have no names
+    that would identify a secret.
+    """
+    return [
+        (name, MASK if job_name and _may_be_rest(job_name, name, value) else _readable(name, value))
+        for name, value in stored.items()
+    ]
 
 
-def _is_unnamed(name: str, stored: dict[str, Any]) -> bool:
-    """An undeclared function's decorator takes *args, which leaves no names to tell a secret by."""
-    match stored[name]:
+def _may_be_rest(job_name: str, name: str, value: Any) -> bool:
+    """*args are stored as a tuple. Only a job that this process has loaded can show that a tuple is not *args."""
+    match value:
         case {"$": ["tuple", _]}:
-            return "$function" in stored and name.endswith("args")
+            known = (job for job in registry.definitions() if job_name in (job.name, *job.aliases))
+            parameter = next((job.signature.parameters.get(name) for job in known), None)
+            return parameter is None or parameter.kind is parameter.VAR_POSITIONAL
     return False
 
 
@@ -36,19 +48,15 @@ def _readable(name: str, value: Any) -> str | None:
     return text if len(text) <= LONGEST else f"{text[:LONGEST]}…"
 
 
-def _is_secret(name: str) -> bool:
-    # A project's own filter need not subclass Django's.
-    reporter = get_default_exception_reporter_filter()
-    return bool(getattr(reporter, "hidden_settings", SafeExceptionReporterFilter.hidden_settings).search(name))
-
-
 def _named(name: str, value: Any) -> str:
-    return MASK if _is_secret(name) else _show(value)
+    return MASK if is_secret(name) else _show(value)
 
 
 def _show(value: Any) -> str:
     if isinstance(value, list):
         return f"[{_items(value)}]"
+    if isinstance(value, str):
+        return _text(value)
     if not isinstance(value, dict):
         return repr(value)
     if "$" not in value:
@@ -57,8 +65,24 @@ def _show(value: Any) -> str:
     return _TAGS[tag](*parts)
 
 
+def _text(text: str) -> str:
+    return repr(mask_text(text[:LONGEST]))
+
+
+def _bytes(encoded: str) -> str:
+    return repr(mask_text(b64decode(encoded)[:LONGEST].decode("latin-1")).encode("latin-1"))
+
+
+def _is_secret_name(value: Any) -> bool:
+    """Return whether a stored value is a string such as "Authorization" or "--token"."""
+    match value:
+        case {"$": ["bytes", str(encoded)]}:
+            value = b64decode(encoded).decode("latin-1")
+    return isinstance(value, str) and bool(re.fullmatch(r"[\w.-]{1,100}", value)) and is_secret(value)
+
+
 def _join(texts: Iterable[str]) -> str:
-    """Stops once there is more than can be shown."""
+    """Join the texts, and stop reading them once the result is longer than a page shows."""
     shown, room = [], LONGEST
     for text in texts:
         shown.append(text)
@@ -68,12 +92,23 @@ def _join(texts: Iterable[str]) -> str:
 
 
 def _items(values: list[Any]) -> str:
-    return _join(map(_show, values))
+    """Mask the item after a secret's name, as in a pair of header name and value, or in a command line."""
+    return _join(
+        MASK if index and _is_secret_name(values[index - 1]) else _show(value) for index, value in enumerate(values)
+    )
 
 
 def _dict(keys: Iterable[Any], values: Iterable[Any]) -> str:
-    pairs = zip(map(_show, keys), values, strict=True)
-    return "{" + _join(f"{key}: {_named(key, value)}" for key, value in pairs) + "}"
+    pairs = list(zip(keys, values, strict=True))
+    is_secret_header = any(key in ("name", "Name") and _is_secret_name(value) for key, value in pairs)
+
+    def entry(key: Any, value: Any) -> str:
+        name = _show(key)
+        is_rest = isinstance(key, str) and _TASK_REST_ARGUMENT.match(key)
+        is_masked = is_rest or _is_secret_name(key) or (is_secret_header and key in ("value", "Value"))
+        return f"{name}: {MASK if is_masked else _named(name, value)}"
+
+    return "{" + _join(entry(key, value) for key, value in pairs) + "}"
 
 
 def _type_name(reference: str) -> str:
@@ -102,8 +137,8 @@ def _clock_time(text: str, zone: str | int | None, fold: int) -> str:
 _TAGS: dict[str, Callable[..., str]] = {
     "int": lambda text: hex(int(text, 16)),
     "float": str,
-    "bytes": lambda text: repr(b64decode(text)[:LONGEST]),
-    "safe": repr,
+    "bytes": _bytes,
+    "safe": _text,
     "decimal": lambda text: f"Decimal({text!r})",
     "uuid": lambda text: f"UUID({text!r})",
     "datetime": _clock_time,

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import field, make_dataclass
 from importlib import import_module
-from inspect import Parameter, signature
 from typing import Any, NamedTuple
 
 from django.utils import timezone
@@ -13,6 +12,7 @@ from django_jobs import BoundJob, Fail, Ticket, current_job, job
 from django_jobs.contrib.tasks.api import base, normalize_json, signals
 from django_jobs.contrib.tasks.results import Status, add_history, change, new_result
 from django_jobs.exceptions import UnknownJob
+from django_jobs.introspection import signature_of
 
 # The job options that @task(...) takes, from Django 6.1 and in the backport.
 _OPTIONS = (
@@ -61,7 +61,7 @@ def declare(task: Any) -> Declared:
 
     def require_fit(args: dict[str, Any], kwargs: dict[str, Any], **rest: Any) -> None:
         try:
-            signature(function, follow_wrapped=False).bind(*[None] * task.takes_context, *args, **kwargs)
+            signature_of(function, follow_wrapped=False).bind(*[None] * task.takes_context, *args, **kwargs)
         except TypeError as error:
             raise UnknownJob(
                 f"The stored arguments do not fit {name}: {error}. Give new parameters a default."
@@ -73,9 +73,12 @@ def declare(task: Any) -> Declared:
     own: Any = {**options, "middleware": [*options.get("middleware", ()), _around_task]}
     as_job = job(run, track="full", loader=f"{__name__}.load", **own)
     as_job.on_failure(failed)
-    kinds = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD, Parameter.VAR_POSITIONAL)
-    parameters = [each.name for each in signature(function).parameters.values() if each.kind in kinds]
-    declared[name] = Declared(task, as_job, options, parameters[task.takes_context :] or ["argument"])
+    parameters = [
+        f"*{each.name}" if each.kind is each.VAR_POSITIONAL else each.name
+        for each in signature_of(function).parameters.values()
+        if each.kind not in (each.KEYWORD_ONLY, each.VAR_KEYWORD)
+    ]
+    declared[name] = Declared(task, as_job, options, parameters[task.takes_context :] or ["*args"])
     return declared[name]
 
 
