@@ -1,6 +1,8 @@
+import importlib
 from io import StringIO
 
 import pytest
+from django.core import checks
 from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
@@ -8,6 +10,7 @@ from django.db.models import F
 from django.db.models.signals import post_delete, post_save, pre_delete
 
 from django_jobs import Concurrency, signals
+from django_jobs.contrib import decorator_order
 from django_jobs.contrib.events import emit, listen, listening, observe
 from django_jobs.exceptions import InvalidJob, UnencodableArgument
 from django_jobs.middleware import SkipIf
@@ -212,3 +215,48 @@ def test_an_observer_of_two_models_has_one_set_of_options(project, no_new_listen
         queue.assert_dispatched(Index.created, times=2, queue="index")
     with pytest.raises(InvalidJob, match="same options"):
         observe(Club, queue="clubs")(Index)
+
+
+def test_a_function_runs_once_however_many_of_its_decorators_match(project, no_new_listeners):
+    heard = []
+
+    @listen("stacked.*")
+    @listen("stacked.paid")
+    @listen(post_save)
+    @listen(post_save, sender=Note)
+    @listen(post_save, sender=Note)
+    def stacked(**values):
+        heard.append(values.get("event", "saved"))
+
+    emit("stacked.paid")
+    NoteFactory()
+
+    assert heard == ["stacked.paid", "saved"]
+
+
+def test_an_observer_of_a_model_and_its_subclass_runs_once(project, no_new_listeners):
+    heard = []
+
+    @observe(Team, queued=False)
+    @observe(Club, queued=False)
+    class Watcher:
+        def created(self, team):
+            heard.append("created")
+
+        def deleted(self, team):
+            heard.append("deleted")
+
+    Club.objects.create(name="chess").delete()
+
+    assert heard == ["created", "deleted"]
+
+
+def test_a_decorator_that_would_be_skipped_is_a_check_error(no_new_listeners, monkeypatch):
+    monkeypatch.setattr(decorator_order, "_registered", [])
+    monkeypatch.setattr("django_jobs.contrib.notifications.delivery.channels", {})
+    importlib.import_module("tests.contrib.decorated_listeners")
+
+    errors = [error.msg for error in checks.run_checks(tags=["django_jobs"]) if error.id == "django_jobs.E050"]
+
+    skipped = [message.split()[0].rpartition(".")[2] for message in errors]
+    assert skipped == ["SkippedObserver", "skipped_between", "skipped_channel", "skipped_inline", "skipped_queued"]

@@ -11,6 +11,7 @@ from asgiref.sync import async_to_sync, iscoroutinefunction
 from django_jobs import BoundJob, check_options, job
 from django_jobs.contrib.events.stand_ins import Snapshot, restored, stand_in
 from django_jobs.exceptions import InvalidJob, InvalidOption, JobsError
+from django_jobs.introspection import signature_of
 
 Values = Mapping[str, Any]
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -30,7 +31,7 @@ class Listener:
         if options and not queued:
             raise InvalidOption(f"{self.path} has the job option {next(iter(options))!r}. Add queued=True.")
         self.options = options
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
         self.names = [each.name for each in parameters if each.kind not in _VARIADIC]
         self._required = {each.name for each in parameters if each.name in self.names and each.default is each.empty}
         self._takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
@@ -53,7 +54,12 @@ class Listener:
 
 
 def tell(heard: Sequence[tuple[Listener, Values]], **how: bool) -> None:
-    """The jobs go first and each is tried, so that no listener's error costs another its job."""
+    """Dispatch the queued listeners, and then call the inline ones. One listener's error loses no other's job.
+
+    A function runs once for an event, however many of its @listen decorators match. A queued one takes precedence.
+    """
+    inline_first = sorted(heard, key=lambda each: each[0].job is not None)
+    heard = list({listener.function: (listener, values) for listener, values in inline_first}.values())
     errors = []
     for listener, values in heard:
         if listener.job:
@@ -97,7 +103,7 @@ def _with_real_key(limit: Any, function: Callable[..., Any]) -> Any:
 
     if not isinstance(limit.key, str):
         return replace(limit, key=wraps(limit.key, updated=())(key))
-    if not (parameter := inspect.signature(function).parameters.get(limit.key)):
+    if not (parameter := signature_of(function).parameters.get(limit.key)):
         return limit  # The job refuses it, and names the fix.
     vars(key)["__signature__"] = inspect.Signature([parameter.replace(kind=parameter.POSITIONAL_ONLY)])
     return replace(limit, key=key)

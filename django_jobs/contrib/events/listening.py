@@ -12,6 +12,7 @@ from django.db.models.signals import post_delete, pre_delete
 from django.dispatch import Signal
 
 from django_jobs import JobOptions, signals
+from django_jobs.contrib.decorator_order import require_outermost
 from django_jobs.contrib.events.listener import Listener, Values, tell
 from django_jobs.contrib.events.stand_ins import load_for_snapshot
 from django_jobs.exceptions import InvalidJob
@@ -50,6 +51,7 @@ def listen(*events: Event, sender: Any = None, queued: bool = False, **options: 
             _require_fit(listener, event)
         for event in events:
             subscribe(event, sender, Subscription(listener))
+        require_outermost(listener.job or function, "@listen")
         return listener.job or function
 
     return decorate
@@ -88,11 +90,19 @@ def _listens_to_jobs(job: Any) -> bool:
     return job is not None and any(listener.job is job for listener in listeners)
 
 
+def _subscribed_to(signal: Signal, sender: Any) -> list[Subscription]:
+    """Leave out a function that also listens to every sender, because the signal's other receiver calls it."""
+    if sender is None:
+        return subscriptions[signal, None]
+    hears_all = {each.listener.function for each in subscriptions.get((signal, None), ())}
+    return [each for each in subscriptions[signal, sender] if each.listener.function not in hears_all]
+
+
 def _receiver(signal: Signal, sender: Any) -> Callable[..., None]:
     def receive(**sent: Any) -> None:
         if sender is None and _is_machinery(sent["sender"]):
             return
-        selected = [(listener, select(sent)) for listener, select in subscriptions[signal, sender]]
+        selected = [(listener, select(sent)) for listener, select in _subscribed_to(signal, sender)]
         heard = [(listener, values) for listener, values in selected if values is not None]
         if sender is None and signal in _JOB_SIGNALS and _listens_to_jobs(sent["sender"]):
             heard = [(listener, values) for listener, values in heard if not listener.job]

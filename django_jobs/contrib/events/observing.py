@@ -1,6 +1,5 @@
 """Classes whose methods follow a model's rows."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from typing import Any, TypeVar, Unpack
@@ -11,13 +10,15 @@ from django.db.models import Model
 from django.db.models.signals import post_delete, post_save
 
 from django_jobs import JobOptions
+from django_jobs.contrib.decorator_order import require_outermost
 from django_jobs.contrib.events.listener import Listener, Values
 from django_jobs.contrib.events.listening import Subscription, subscribe
 from django_jobs.exceptions import InvalidJob
+from django_jobs.introspection import signature_of
 
 C = TypeVar("C", bound=type)
 _SIGNALS = {"created": post_save, "updated": post_save, "deleted": post_delete}
-_observers: dict[tuple[type, bool], tuple[object, dict[str, Listener]]] = {}
+_observers: dict[tuple[type, bool], tuple[object, dict[str, Listener], list[type[Model]]]] = {}
 
 
 def observe(model: type[Model] | str, /, *, queued: bool = True, **options: Unpack[JobOptions]) -> Callable[[C], C]:
@@ -31,19 +32,22 @@ def observe(model: type[Model] | str, /, *, queued: bool = True, **options: Unpa
         if not isinstance(observer, type) or not changes:
             raise InvalidJob("@observe goes on a class with a created(), updated() or deleted() method.")
         # Its methods are one job each, however many models they follow.
-        first_options, listeners = _observers.setdefault((observer, queued), (options, {}))
+        first_options, listeners, models = _observers.setdefault((observer, queued), (options, {}, []))
         if first_options != options:
             raise InvalidJob(
                 f"Each @observe on {observer.__name__} needs the same options, with the very same functions in them. "
                 "Use a subclass for others."
             )
+        models.append(observed)
         for change in changes:
             if change not in listeners:
                 own = _options_for(change, options) if queued else options
                 listeners[change] = Listener(_as_function(observer, change), queued, own)
             listener = listeners[change]
+            select = partial(_select, change, listener.names[0], models)
             for sender in dict.fromkeys(_senders(observed, change)):
-                subscribe(_SIGNALS[change], sender, Subscription(listener, partial(_select, change, listener.names[0])))
+                subscribe(_SIGNALS[change], sender, Subscription(listener, select))
+        require_outermost(observer, "@observe")
         return observer
 
     return decorate
@@ -61,7 +65,7 @@ def _options_for(change: str, options: Values) -> Values:
 
 def _as_function(observer: type, change: str) -> Callable[..., Any]:
     method = getattr(observer(), change)
-    signature = inspect.signature(method)
+    signature = signature_of(method)
     if len(signature.parameters) != 1:
         raise InvalidJob(f"{observer.__name__}.{change}() must be declared as def {change}(self, instance).")
 
@@ -82,7 +86,10 @@ def _senders(model: type[Model], change: str) -> Iterator[type[Model]]:
             yield from _senders(child, change)
 
 
-def _select(change: str, parameter: str, sent: Values) -> Values | None:
+def _select(change: str, parameter: str, models: list[type[Model]], sent: Values) -> Values | None:
+    table = sent["sender"]._meta.concrete_model
+    if change == "deleted" and any(issubclass(table, model) and table is not model for model in models):
+        return None  # The row's parent is observed too, and Django sends a signal for each of the two.
     # A raw save is a fixture being loaded.
     if change != "deleted" and (sent["raw"] or sent["created"] != (change == "created")):
         return None

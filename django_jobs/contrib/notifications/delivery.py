@@ -11,6 +11,7 @@ from django.db.models import Model
 from django_jobs import Fail, Skip, current_job
 from django_jobs.contrib.broadcasting.layers import send_to_group
 from django_jobs.contrib.broadcasting.sending import as_json
+from django_jobs.contrib.decorator_order import require_outermost
 from django_jobs.contrib.mail.delivery import deliver, job_for
 from django_jobs.contrib.mail.mailers import DEFAULT
 from django_jobs.exceptions import InvalidJob
@@ -26,6 +27,7 @@ def channel(name: str) -> Callable[[F], F]:
 
     def register(send: F) -> F:
         channels[name] = send
+        require_outermost(send, "@channel")
         return send
 
     return register

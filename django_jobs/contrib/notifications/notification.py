@@ -1,6 +1,5 @@
 """A notification is a job class. Each recipient and channel gets a copy, with those two fields set."""
 
-import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import field
 from typing import Any, ClassVar, Unpack
@@ -13,6 +12,7 @@ import django_jobs
 from django_jobs import Fail, Job, JobOptions, Options, Skip
 from django_jobs.contrib.notifications.delivery import channels
 from django_jobs.exceptions import InvalidJob, InvalidSetting
+from django_jobs.introspection import annotations_of, signature_of
 
 PAGE = 2000
 Recipients = Model | Manager[Any] | Iterable[Model]
@@ -20,7 +20,7 @@ Recipients = Model | Manager[Any] | Iterable[Model]
 
 def _takes_a_recipient(method: object) -> bool:
     """As against a helper such as to_dict(self)."""
-    return callable(method) and list(inspect.signature(method).parameters) != ["self"]
+    return callable(method) and list(signature_of(method).parameters) != ["self"]
 
 
 class Notification(Job):
@@ -31,7 +31,7 @@ class Notification(Job):
     _ways: ClassVar[list[str]] = []
 
     def __init_subclass__(cls, **options: Unpack[JobOptions]) -> None:
-        for name in sorted({"recipient", "channel"} & {*cls.__annotations__, *vars(cls)}):
+        for name in sorted({"recipient", "channel"} & {*annotations_of(cls), *vars(cls)}):
             raise InvalidJob(f"{cls.__name__} has its own {name!r}, which notify() sets. Rename it.")
         super().__init_subclass__(**options)
         # Also those that are no channel, so that a misspelt one is refused.
