@@ -9,7 +9,10 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobs.checks import check_mailers, check_settings
 from django_jobs.conf import get_settings
+from django_jobs.core.error_reports import protect_error_mails
+from django_jobs.core.monitoring import sentry_support
 from django_jobs.db import prepare_for_a_second_writer
+from django_jobs.db.cursors import hide_own_statements
 from django_jobs.exceptions import InvalidSetting
 
 
@@ -23,6 +26,9 @@ class DjangoJobsConfig(AppConfig):
     def ready(self) -> None:
         checks.register(check_settings, "django_jobs")
         checks.register(check_mailers, "django_jobs")
+        hide_own_statements()
+        protect_error_mails()
+        sentry_support()  # Importing it registers its event processor.
         if sys.argv[1:2] == ["queue_listen"]:
             return  # It must outlive a broken jobs module, and only its child runs jobs.
         autodiscover_modules("jobs", "listeners")

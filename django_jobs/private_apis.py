@@ -4,6 +4,7 @@ import sys
 import traceback
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from django.db import connections, transaction
@@ -70,3 +71,19 @@ def is_test_run() -> bool:
     """
     utils = sys.modules.get("django.test.utils")
     return utils is not None and "saved_data" in vars(getattr(utils, "_TestState", object))
+
+
+def add_cursor_mixin(connection: Any, mixin: type) -> None:
+    """Make the connection's cursors inherit from `mixin`, unless it has been given a mixin already.
+
+    The public execute_wrapper() runs too late to hide a query: Sentry and the debug cursor are outside it.
+    """
+    if "make_cursor" not in vars(connection):
+        for name in ("make_cursor", "make_debug_cursor"):
+            cursor_class: type = type(getattr(connection, name)(None))
+            setattr(connection, name, partial(_with_mixin(cursor_class, mixin), db=connection))
+
+
+@cache
+def _with_mixin(cursor_class: type, mixin: type) -> type:
+    return type(cursor_class.__name__, (mixin, cursor_class), {})

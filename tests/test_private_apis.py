@@ -4,10 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
+from django.contrib.auth.models import User
 from django.db import OperationalError, connection, connections, transaction
-from django.test.utils import setup_test_environment, teardown_test_environment
+from django.test.utils import CaptureQueriesContext, setup_test_environment, teardown_test_environment
 
 from django_jobs import private_apis
+from django_jobs.models import FailedJob
 
 
 @pytest.mark.django_db(databases=["default", "other"])
@@ -82,3 +84,13 @@ def test_a_test_run_is_recognised():
     finally:
         setup_test_environment(debug=False)
     assert private_apis.is_test_run()
+
+
+def test_the_cursor_mixin_keeps_only_this_apps_values_out_of_the_query_log(db):
+    with CaptureQueriesContext(connection) as queries:
+        FailedJob.objects.filter(envelope="hidden").exists()
+        User.objects.filter(username="shown").exists()
+
+    ours, theirs = (query["sql"] for query in queries)
+    assert '"envelope" = %s' in ours
+    assert "shown" in theirs

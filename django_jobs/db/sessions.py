@@ -9,6 +9,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobs.conf import get_settings
 from django_jobs.db.access import DIALECTS, dialect_of
+from django_jobs.db.cursors import hide_all_statements
 from django_jobs.db.dialect import Dialect
 
 DEADLINE = 10
@@ -22,6 +23,7 @@ class SupervisorSession:
     def __init__(self) -> None:
         alias = get_settings().database
         connection = connections[alias] = connections.create_connection(alias)
+        hide_all_statements(connection)
         self.dialect = dialect_of(connection)
         options = self.dialect.supervisor_options(connection.settings_dict["OPTIONS"], DEADLINE)
         connection.settings_dict = connection.settings_dict | {"OPTIONS": options, "AUTOCOMMIT": True}

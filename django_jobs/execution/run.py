@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from django_jobs.core.context import restore_context
 from django_jobs.core.definition import Definition
 from django_jobs.core.encryption import stored_arguments
 from django_jobs.core.envelope import printable
+from django_jobs.core.monitoring import sentry_support
 from django_jobs.core.options import Middleware
 from django_jobs.core.tracing import get_spans
 from django_jobs.db.transactions import all_or_none
@@ -29,7 +30,7 @@ from django_jobs.exceptions import (
     UnreadableEnvelope,
 )
 from django_jobs.execution.environment import Environment
-from django_jobs.execution.errors import without_message
+from django_jobs.execution.errors import type_name, without_message
 from django_jobs.execution.policy import Policy
 
 logger = logging.getLogger("django_jobs.job")
@@ -48,6 +49,7 @@ class Run:
     __slots__ = (
         "_clean",
         "_definition",
+        "_sentry_scope",
         "around_handler",
         "attempt",
         "encode_result",
@@ -70,7 +72,9 @@ class Run:
         self.stored = attempt.envelope
         self.policy = policy
         self.has_started = False  # Whether its handler has been called.
-        self._clean = clean
+        sentry = sentry_support()
+        self._sentry_scope = sentry and sentry.JobScope(attempt, inline=environment.is_callers_thread)
+        self._clean: Context = self._sentry_scope.added_to(clean) if self._sentry_scope else clean
         self._definition = definition  # Or why there is none.
         self.around_handler: Callable[[Callable[[], Any]], Any] | None = None
         # Part of the run, since lazy text and database routers need the job's language and CONTEXT.
@@ -83,7 +87,8 @@ class Run:
     def handle(self) -> Any:
         try:
             if "trace" in self.stored and (spans := get_spans()):
-                return self._clean.copy().run(spans.run, self.attempt, partial(self._as_job_code, self._handle))
+                handle = partial(self._as_job_code, self._handle)
+                return self._clean.copy().run(spans.run, self.attempt, handle, _error_type)
             return self._clean.copy().run(self._as_job_code, self._handle)
         finally:
             if self.attempt.hooks:
@@ -212,9 +217,15 @@ class Run:
         attempt = self.attempt
         extra = {"job_id": attempt.id, "job_name": attempt.name, "queue": attempt.queue, "attempt": attempt.attempt}
         who = printable(attempt.name), printable(attempt.id), attempt.attempt
-        logger.log(
-            level, "Job %s (%s, attempt %d) %s", *who, event, exc_info=error and self.fit_to_show(error), extra=extra
-        )
+        # Log handlers run in the job's Sentry scope, and can call current_job(). Queued mail relies on the latter.
+        context = self._sentry_scope.added_to(copy_context()) if self._sentry_scope else copy_context()
+        context.run(running.set, attempt)
+        shown = error and self.fit_to_show(error)
+        context.run(logger.log, level, "Job %s (%s, attempt %d) %s", *who, event, exc_info=shown, extra=extra)
+
+
+def _error_type(error: BaseException) -> str:
+    return type_name(error.error if isinstance(error, Unloadable) else error)
 
 
 def _in_a_transaction(handler: Callable[[], Any]) -> Any:

@@ -33,6 +33,31 @@ def die_after(seconds):
     os._exit(1)
 
 
+@job(track=True)
+def echo(value):
+    return value
+
+
+@job(tries=2, backoff=0)
+def refuse(value):
+    raise ValueError("Refused.")
+
+
+@job(tries=1)
+async def refuse_async(value):
+    raise ValueError("Refused.")
+
+
+@job(tries=1)
+def leave_traces(user):
+    import sentry_sdk
+
+    if user:
+        sentry_sdk.set_user({"id": user})
+    sentry_sdk.add_breadcrumb(message=f"by {user}")
+    raise ValueError(user)
+
+
 def export_spans():
     from opentelemetry import trace
     from opentelemetry.sdk.trace import TracerProvider
@@ -70,7 +95,6 @@ def report_to_sentry():
         auto_enabling_integrations=False,
         release="test",
         integrations=[LoggingIntegration(event_level=logging.ERROR)],
-        data_collection={"stack_frame_variables": False},
     )
 
 

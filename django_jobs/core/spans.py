@@ -12,15 +12,14 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from django_jobs.core.attempt import Attempt
 from django_jobs.core.envelope import compact_json
 from django_jobs.exceptions import JobInterrupted, Release, Skip
-from django_jobs.execution.errors import type_name
-from django_jobs.execution.run import Unloadable
 
 _tracer = trace.get_tracer("django_jobs")
-# Not the project's own propagator, which would store its baggage with the job.
+# The project's own propagator is not used, because it would store baggage in the envelope.
 _propagator = TraceContextTextMapPropagator()
 
 
 def dispatched(job_id: str, name: str, connection: str, queue: str) -> str:
+    """Record the span of a dispatch. Return the envelope's "trace" member, with its leading comma."""
     attributes = _attributes("create", job_id, name, connection, queue)
     span = _tracer.start_span(f"create {queue}", kind=SpanKind.PRODUCER, attributes=attributes)
     headers: dict[str, str] = {}
@@ -29,20 +28,22 @@ def dispatched(job_id: str, name: str, connection: str, queue: str) -> str:
     return f',"trace":{compact_json(headers)}'
 
 
-def run(attempt: Attempt, handle: Callable[[], Any]) -> Any:
+def run(attempt: Attempt, handle: Callable[[], Any], error_type: Callable[[BaseException], str]) -> Any:
+    """Call `handle` inside the span of one run. `error_type` returns the name to record for an error."""
     with trace.use_span(_start_run(attempt), True, record_exception=False, set_status_on_exception=False) as span:
         try:
             return handle()
         except (Release, Skip, JobInterrupted):
             raise
         except BaseException as error:
-            _mark_failed(span, error.error if isinstance(error, Unloadable) else error)
+            _mark_failed(span, error_type(error))
             raise
 
 
 def killed(attempt: Attempt, error: BaseException, ran_for: float) -> None:
+    """Record the span of a run whose process died before it could end the span."""
     span = _start_run(attempt, time.time_ns() - round(ran_for * 1e9))
-    _mark_failed(span, error)
+    _mark_failed(span, type(error).__name__)
     span.end()
 
 
@@ -60,13 +61,13 @@ def _start_run(attempt: Attempt, start_time: int | None = None) -> Span:
     )
 
 
-def _mark_failed(span: Span, error: BaseException) -> None:
-    span.set_attribute("error.type", type_name(error))
+def _mark_failed(span: Span, error_type: str) -> None:
+    span.set_attribute("error.type", error_type)
     span.set_status(StatusCode.ERROR)
 
 
 def _attributes(operation: str, job_id: str, name: str, connection: str, queue: str) -> dict[str, str]:
-    # Spelled out, since the conventions for messaging are not stable. They are renaming the first key.
+    # OpenTelemetry's constants for messaging are not stable. It is renaming the first key, so both names are set.
     return {
         "messaging.system": "django_jobs",
         "messaging.system.name": "django_jobs",
