@@ -12,7 +12,7 @@ QUEUED = "django_jobs.contrib.mail.QueuedEmailBackend"
 
 
 class Mailroom:
-    """A real SMTP server. `replies` has the refusals still to give, by recipient or by subject."""
+    """A real SMTP server. `replies` has the refusals still to give, by recipient, subject or "from <sender>"."""
 
     def __init__(self):
         self.port = free_port()
@@ -22,6 +22,11 @@ class Mailroom:
 
     def _reply(self, key):
         return self.replies[key].pop(0) if self.replies.get(key) else None
+
+    async def handle_MAIL(self, server, session, envelope, address, options):
+        if not (reply := self._reply(f"from {address}")):
+            envelope.mail_from = address
+        return reply or "250 OK"
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         if not (reply := self._reply(address)):

@@ -1,10 +1,15 @@
 import json
+import logging
 import re
+import ssl
+import subprocess
 from email.message import MIMEPart
 from email.mime.image import MIMEImage
 
 import django
 import pytest
+from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
 from django.contrib.auth.forms import PasswordResetForm
 from django.contrib.auth.models import User
 from django.core import mail
@@ -19,7 +24,7 @@ from django_jobs.exceptions import InvalidJob, InvalidOption, InvalidSetting, Un
 from django_jobs.models import FailedJob, QueuedJob
 from django_jobs.operations.arguments import readable
 from tests.contrib.conftest import QUEUED
-from tests.support.servers import wait_until
+from tests.support.servers import HOST, free_port, wait_until
 
 pytestmark = [pytest.mark.stores("sqlite"), pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")]
 needs_mailers = pytest.mark.skipif(django.VERSION < (6, 1), reason="MAILERS came with Django 6.1")
@@ -121,6 +126,89 @@ def test_refusals_are_retried_only_if_temporary_and_only_for_those_refused(proje
     assert "s3cr3t" not in worker.stdout + worker.stderr
 
 
+def tries_until_it_fails(project, **settings):
+    project.override(**settings)
+    send_mail("Hello", "", "shop@example.com", ["ada@example.com"])
+    return len(FailedJob.objects.get().errors)
+
+
+@pytest.mark.parametrize(
+    ("about", "reply", "tries"),
+    [
+        ("from shop@example.com", "530 5.7.0 Log in first", 2),
+        ("from shop@example.com", "553 Sender not owned by this user", 2),
+        ("from shop@example.com", "552 5.3.4 Too large", 1),
+        ("ada@example.com", "554 5.7.1 Client host rejected", 2),
+        ("ada@example.com", "550 Relaying denied", 2),
+        ("ada@example.com", "550 5.1.1 User unknown in relay recipient table", 1),
+        ("Hello", "550 5.4.5 Daily limit exceeded", 2),
+        ("Hello", "554 Email address is not verified", 2),
+        ("Hello", "554 5.7.1 Spam", 1),
+    ],
+)
+def test_only_a_fault_of_the_message_fails_at_once(project, mailroom, about, reply, tries):
+    mailroom.replies = {about: [reply] * 2}
+    assert tries_until_it_fails(project, **mailroom.settings(connection="sync", tries=2)) == tries
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data", "ignore:Requiring AUTH")
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"EMAIL_HOST_USER": "shop", "EMAIL_HOST_PASSWORD": "expired"}, "535"),
+        ({"EMAIL_USE_TLS": True}, "CERTIFICATE_VERIFY_FAILED"),
+    ],
+)
+def test_a_refused_login_and_a_bad_certificate_are_retried(project, mailroom, tmp_path, request, settings, cause):
+    pem = tmp_path / "self-signed.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=mailroom"
+    subprocess.run([*command.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(pem)
+    mailroom.port = free_port()
+    server = Controller(
+        mailroom,
+        hostname=HOST,
+        port=mailroom.port,
+        server_hostname="mailroom",
+        ready_timeout=30,
+        tls_context=tls,
+        auth_require_tls=False,
+        authenticator=lambda *args: AuthResult(success=False, handled=False),
+    )
+    server.start()
+    request.addfinalizer(server.stop)
+
+    assert tries_until_it_fails(project, **mailroom.settings(False, connection="sync", tries=2), **settings) == 2
+    assert cause in FailedJob.objects.get().exception
+
+
+def test_only_an_error_report_to_the_admins_skips_the_queue(project, mailroom):
+    admin = "admin@example.com" if django.VERSION >= (6, 0) else ("Admin", "admin@example.com")
+    project.override(**mailroom.settings(), ADMINS=[admin])
+
+    mail.mail_admins("A new order", "")
+    logging.getLogger("django.request").error("Internal Server Error")
+
+    assert [got["Subject"] for _, got in mailroom.accepted] == ["[Django] ERROR: Internal Server Error"]
+    assert project.stats().ready == 1
+
+
+class MailsTheTeam(logging.Handler):
+    def emit(self, record):
+        send_mail("Something failed", record.getMessage(), None, ["team@example.com"])
+
+
+def test_a_projects_own_log_handler_causes_no_endless_reports(project, mailroom, monkeypatch):
+    project.override(**mailroom.settings(connection="sync"))
+    mailroom.replies = {"team@example.com": ["550 No such user"] * 9}
+    monkeypatch.setattr(logging.getLogger("django_jobs.job"), "handlers", [MailsTheTeam(logging.ERROR)])
+
+    send_mail("Hello", "", None, ["team@example.com"])
+
+    assert FailedJob.objects.count() == 1
+
+
 def test_a_password_reset_is_queued_and_masked(project, mailroom):
     project.override(**mailroom.settings(), ROOT_URLCONF="django.contrib.auth.urls")
     User.objects.create_user("ada", "ada@example.com", "a password")
@@ -139,13 +227,13 @@ def test_the_report_of_a_failed_mail_is_not_queued_and_holds_no_secret(project, 
     project.override(**mailroom.settings())
     mailroom.replies = {"Reset": ["554 No"], "admin@example.com": ["550 No"]}
     handler = {"class": "django.utils.log.AdminEmailHandler", "level": "ERROR", "include_html": True}
-    logging = {"version": 1, "disable_existing_loggers": False, "handlers": {"admins": handler}}
+    config = {"version": 1, "disable_existing_loggers": False, "handlers": {"admins": handler}}
     admin = "admin@example.com" if django.VERSION >= (6, 0) else ("Admin", "admin@example.com")
     mailroom.replies["Reset"] *= 2
     for _ in range(2):
         send_mail("Reset", LINK, None, ["ada@example.com"])
 
-    worker = project.drain(settings={"ADMINS": [admin], "LOGGING": logging | {"root": {"handlers": ["admins"]}}})
+    worker = project.drain(settings={"ADMINS": [admin], "LOGGING": config | {"root": {"handlers": ["admins"]}}})
 
     assert FailedJob.objects.count() == 2
     assert "Logging error" in worker.stderr  # The first report, which the server refused.

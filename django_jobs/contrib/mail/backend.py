@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
-import sys
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from traceback import walk_stack
-from types import FrameType
 from typing import TYPE_CHECKING, Any, Unpack
 
+from django.conf import settings
 from django.core.mail import EmailMessage
 from django.core.mail.backends.base import BaseEmailBackend
 
 import django_jobs
 from django_jobs import Options
-from django_jobs.contrib.mail.delivery import job_for
+from django_jobs.contrib.mail.delivery import JOB_NAME, job_for
 from django_jobs.contrib.mail.mailers import DEFAULT, Queues, delivering_backend, follow
-from django_jobs.contrib.mail.packing import is_unpacked
-from django_jobs.exceptions import InvalidJob, InvalidSetting, StoreUnavailable
+from django_jobs.contrib.mail.serialization import is_deserialized
+from django_jobs.exceptions import InvalidJob, InvalidSetting, NoCurrentJob, StoreUnavailable
 
 if TYPE_CHECKING:
     from django_jobs import Ticket
@@ -31,7 +33,7 @@ def queue_mail(message: EmailMessage, /, *, using: str = DEFAULT, **options: Unp
     bound = job_for(message, using, follow(using)[1] | given)
     if not message.recipients():
         raise InvalidJob("queue_mail(): the message has no recipients. Set its to, cc or bcc.")
-    if (send := type(message).send) is not EmailMessage.send and not _frame_of(send):
+    if (send := type(message).send) is not EmailMessage.send and not _is_called_from(send):
         raise InvalidJob(
             f"queue_mail() would skip the send() of {type(message).__name__}, which may be what fills the message in. "
             "Call that send(), with QueuedEmailBackend as the backend."
@@ -58,33 +60,46 @@ class QueuedEmailBackend(Queues, BaseEmailBackend):
         self._options = django_jobs.check_options(options, type(self).__name__)
 
     def send_messages(self, email_messages: Sequence[EmailMessage]) -> int:
-        if frame := _frame_of(logging.Handler.handle):  # Nothing on a message says that a log handler sent it.
-            return self._send_report(email_messages, frame)
         options = follow(self._mailer)[1] | self._options
-        jobs = []
+        jobs, sent = [], 0
         for message in email_messages:
-            if is_unpacked(message):
+            if is_deserialized(message):
                 raise InvalidSetting("The backend that should send this mail queued it again, which is a cycle.")
-            if message.recipients():
+            if _is_error_report(message):
+                sent += self._send_directly(message)
+            elif message.recipients():
                 jobs.append(job_for(message, self._mailer, options))
         try:
-            return django_jobs.dispatch_many(jobs)
+            return sent + (django_jobs.dispatch_many(jobs) if jobs else 0)
         except StoreUnavailable as error:
             if not self.fail_silently:
                 raise
             logger.warning("Mail was not queued, and its sender asked to fail silently. %s", error)
-            return 0
+            return sent
 
-    def _send_report(self, messages: Sequence[EmailMessage], frame: FrameType) -> int:
-        """Queued, a report could fail and be reported without end, or roll back with the error that it tells of."""
+    def _send_directly(self, report: EmailMessage) -> int:
         try:
-            return delivering_backend(self._mailer).send_messages(messages)
+            return delivering_backend(self._mailer).send_messages([report])
         except Exception:
-            frame.f_locals["self"].handleError(frame.f_locals["record"])
+            # This prints the error to stderr. Logging it would cause another report.
+            logging.Handler().handleError(logging.makeLogRecord({"msg": "An error report could not be mailed."}))
             return 0
 
 
-def _frame_of(function: object) -> FrameType | None:
-    """If it is among this one's callers."""
+def _is_error_report(message: EmailMessage) -> bool:
+    """Return whether the message comes from AdminEmailHandler, or is sent in response to a mail job.
+
+    If such a message were queued, it could roll back with the error that it reports. It could also fail and be
+    reported in turn, without end.
+    """
+    with suppress(NoCurrentJob):
+        if django_jobs.current_job().name == JOB_NAME:
+            return True
+    levels = "|".join(map(re.escape, logging.getLevelNamesMapping()))
+    subject = rf"{re.escape(str(settings.EMAIL_SUBJECT_PREFIX))}({levels})( \(\w+ IP\))?: "
+    return message.from_email == settings.SERVER_EMAIL and bool(re.match(subject, str(message.subject)))
+
+
+def _is_called_from(function: object) -> bool:
     code = getattr(function, "__code__", None)
-    return next((frame for frame, _ in walk_stack(sys._getframe()) if frame.f_code is code), None)
+    return any(frame.f_code is code for frame, _ in walk_stack(inspect.currentframe()))

@@ -13,7 +13,7 @@ from django.utils.encoding import force_str
 import django_jobs
 from django_jobs.exceptions import InvalidJob, UnencodableArgument
 
-Packed = dict[str, Any]
+StoredMessage = dict[str, Any]
 
 _DJANGOS_OWN = {kind.__name__: kind for kind in (EmailMessage, EmailMultiAlternatives)}
 _ADDRESS_LISTS = ("to", "cc", "bcc", "reply_to")
@@ -21,7 +21,7 @@ _ADDRESS_LISTS = ("to", "cc", "bcc", "reply_to")
 _LEFT_BEHIND = ("connection", "_connection", "anymail_status")
 
 
-def pack(message: EmailMessage, pinned: dict[str, str]) -> Packed:
+def serialize(message: EmailMessage, pinned: dict[str, str]) -> StoredMessage:
     """`pinned` are headers for each try to share, unless the message sets them itself."""
     if not isinstance(message, EmailMessage):
         raise InvalidJob(f"Expected a django.core.mail.EmailMessage, not {type(message).__name__}.")
@@ -30,45 +30,45 @@ def pack(message: EmailMessage, pinned: dict[str, str]) -> Packed:
     rest = {name: value for name, value in vars(message).items() if name not in _LEFT_BEHIND}
     plain = {name: [str(address) for address in rest.pop(name) or () if address] for name in _ADDRESS_LISTS}
     own = {name.lower() for name in message.extra_headers}
-    packed: Packed = {
+    stored: StoredMessage = {
         "class": kind.__name__ if kind in _DJANGOS_OWN.values() else _reference(kind),
         "pinned": {name: value for name, value in pinned.items() if name.lower() not in own},
         "headers": {name: _text(value) for name, value in rest.pop("extra_headers").items()},
-        "attachments": [_pack_attachment(attachment) for attachment in rest.pop("attachments")],
+        "attachments": [_serialize_attachment(attachment) for attachment in rest.pop("attachments")],
         "attributes": plain | {name: _text(rest.pop(name)) for name in ("subject", "from_email")},
     }
-    packed["attributes"]["body"] = _content(rest.pop("body"))
+    stored["attributes"]["body"] = _content(rest.pop("body"))
     if "alternatives" in rest:
-        packed["alternatives"] = [[_content(content), mimetype] for content, mimetype in rest.pop("alternatives")]
+        stored["alternatives"] = [[_content(content), mimetype] for content, mimetype in rest.pop("alternatives")]
     # Such as Anymail's UNSET.
-    packed["classes"] = {name: _reference(rest.pop(name)) for name in list(rest) if isinstance(rest[name], type)}
+    stored["classes"] = {name: _reference(rest.pop(name)) for name in list(rest) if isinstance(rest[name], type)}
     django_jobs.check_arguments(rest, f"This {kind.__name__} cannot be queued", "attribute")
-    packed["attributes"] |= rest
-    return packed
+    stored["attributes"] |= rest
+    return stored
 
 
-def unpack(packed: Packed, recipients: list[str]) -> EmailMessage:
-    kind = _DJANGOS_OWN.get(packed["class"]) or django_jobs.find_signed(packed["class"])
+def deserialize(stored: StoredMessage, recipients: list[str]) -> EmailMessage:
+    kind = _DJANGOS_OWN.get(stored["class"]) or django_jobs.find_signed(stored["class"])
     message: EmailMessage = object.__new__(kind)  # A subclass's __init__ has done its work already.
-    EmailMessage.__init__(message, headers=packed["headers"])
+    EmailMessage.__init__(message, headers=stored["headers"])
     attributes = vars(message)
-    attributes |= packed["attributes"]
-    attributes |= {name: django_jobs.find_signed(reference) for name, reference in packed["classes"].items()}
-    attributes["attachments"] = [_unpack_attachment(*parts) for parts in packed["attachments"]]
-    if "alternatives" in packed:
-        attributes["alternatives"] = [EmailAlternative(*parts) for parts in packed["alternatives"]]
+    attributes |= stored["attributes"]
+    attributes |= {name: django_jobs.find_signed(reference) for name, reference in stored["classes"].items()}
+    attributes["attachments"] = [_deserialize_attachment(*parts) for parts in stored["attachments"]]
+    if "alternatives" in stored:
+        attributes["alternatives"] = [EmailAlternative(*parts) for parts in stored["alternatives"]]
 
     # Not left in extra_headers, where some providers' APIs refuse a Date or a Message-ID.
     def build(*args: Any, **kwargs: Any) -> Any:
         twin = copy(message)
-        twin.extra_headers = packed["pinned"] | message.extra_headers
+        twin.extra_headers = stored["pinned"] | message.extra_headers
         return kind.message(twin, *args, **kwargs)
 
     attributes |= {"message": build, "recipients": recipients.copy}
     return message
 
 
-def is_unpacked(message: EmailMessage) -> bool:
+def is_deserialized(message: EmailMessage) -> bool:
     return "message" in getattr(message, "__dict__", ())
 
 
@@ -90,7 +90,7 @@ def _content(content: Any) -> Any:
     return bytes(content) if isinstance(content, bytes | bytearray | memoryview) else _text(content)
 
 
-def _pack_attachment(attachment: Any) -> list[Any]:
+def _serialize_attachment(attachment: Any) -> list[Any]:
     if isinstance(attachment, Message):
         return ["part" if isinstance(attachment, MIMEPart) else "legacy", attachment.as_bytes()]
     filename, content, mimetype = attachment
@@ -104,7 +104,7 @@ class _LegacyPart(MIMEBase):
         Message.__init__(self, policy)
 
 
-def _unpack_attachment(form: str, *parts: Any) -> Any:
+def _deserialize_attachment(form: str, *parts: Any) -> Any:
     if form == "file":
         return EmailAttachment(*parts)
     if form == "part":
