@@ -4,7 +4,7 @@ from functools import partial
 
 import django
 from django.conf import settings
-from django.core.checks import CheckMessage, Error
+from django.core.checks import CheckMessage, Error, Warning
 
 from django_jobs.conf import get_settings
 from django_jobs.exceptions import InvalidSetting, JobsError
@@ -21,7 +21,7 @@ def check_settings(**kwargs: object) -> list[CheckMessage]:
             check()
         except JobsError as error:
             problems.setdefault(str(error), Error(str(error), id=f"django_jobs.{code}"))
-    return list(problems.values())
+    return list(problems.values()) or [*_check_carriers(), *_check_retries(), *_check_unseen_schedules()]
 
 
 def check_mailers(**kwargs: object) -> list[CheckMessage]:
@@ -65,6 +65,49 @@ def _checks() -> Iterator[tuple[str, Callable[[], object]]]:
         yield "E006", partial(default_route, definition)
     for schedule in declared:
         yield "E040", partial(require_workable, schedule)
+
+
+def _check_carriers() -> Iterator[CheckMessage]:
+    """No default suits both kinds of carrier, so each must say whether it is part of unique and debounce keys."""
+    from django_jobs.core import registry
+    from django_jobs.core.context import get_carriers
+    from django_jobs.dispatching.route import default_route
+
+    options = (default_route(definition).options for definition in registry.definitions())
+    matters = any(each["unique"] or each["debounce"] for each in options)
+    level, code = (Error, "E010") if matters else (Warning, "W010")
+    for name, carrier in get_carriers().items():
+        if not hasattr(carrier, "scopes_keys"):
+            yield level(
+                f"The carrier {name!r} in JOBS['CONTEXT'] must say whether unique and debounce depend on its value.",
+                hint="Set scopes_keys = True on a tenant's carrier, so that two tenants' jobs are never duplicates. "
+                "Set scopes_keys = False for a value such as a request id, which would turn unique and debounce off.",
+                id=f"django_jobs.{code}",
+            )
+
+
+def _check_retries() -> Iterator[CheckMessage]:
+    from django_jobs.core import registry
+    from django_jobs.dispatching.route import default_route
+
+    for definition in registry.definitions():
+        if definition.own_options.get("retry_on") and default_route(definition).options["tries"] == 1:
+            yield Warning(
+                f"{definition.path} sets retry_on but is never retried, because it inherits tries=1.",
+                hint="Give the job its own tries. The first run counts as a try.",
+                id="django_jobs.W011",
+            )
+
+
+def _check_unseen_schedules() -> Iterator[CheckMessage]:
+    from django_jobs.features.schedules.unimported import modules_with_unseen_schedules
+
+    for module in modules_with_unseen_schedules():
+        yield Warning(
+            f"{module} calls schedule(), but is not imported at start-up, so no worker will run its schedules.",
+            hint=f"Move the call to the app's jobs.py, or add {module!r} to JOBS['MODULES'].",
+            id="django_jobs.W042",
+        )
 
 
 def _require_imported(module: str) -> None:

@@ -1,4 +1,4 @@
-"""Stock middleware."""
+"""The built-in job middleware."""
 
 import asyncio
 import inspect
@@ -25,7 +25,7 @@ logger = logging.getLogger("django_jobs.job")
 
 
 class SkipIf:
-    """End the job unrun when a function of its arguments says so."""
+    """Skip the job if `condition`, called with the job's arguments, returns true."""
 
     def __init__(self, condition: Callable[..., object]) -> None:
         if not callable(condition):
@@ -35,17 +35,20 @@ class SkipIf:
     def __call__(self, job: Any, call_next: Callable[[], Any]) -> Any:
         bound = as_bound(job)
         definition = bound.definition
-        holds = selector(self.condition, list(definition.signature.parameters), definition.path)
-        verdict = holds(definition.with_defaults(bound.arguments))
-        if inspect.isawaitable(verdict):
-            verdict = current_job().environment.run_async(partial(asyncio.wait_for, verdict, None))
-        if verdict:
-            raise Skip("Its SkipIf condition held.")
+        evaluate = selector(self.condition, list(definition.signature.parameters), definition.path)
+        should_skip = evaluate(definition.with_defaults(bound.arguments))
+        if inspect.isawaitable(should_skip):
+            should_skip = current_job().environment.run_async(partial(asyncio.wait_for, should_skip, None))
+        if should_skip:
+            raise Skip("Its SkipIf condition was true.")
         return call_next()
 
 
 class CircuitBreaker:
-    """After `errors` errors in a row on any workers, release the jobs for `cool_off`. Then one tries for all."""
+    """After `errors` errors in a row on any workers, postpone the jobs for `cool_off`.
+
+    Then one job runs as a trial. If it succeeds, the others run again too.
+    """
 
     def __init__(
         self,
@@ -67,21 +70,21 @@ class CircuitBreaker:
         name = self.name or current_job().name
         markers = Marker.objects.filter(key=name, kind__in=(Marker.Kind.ERRORS, Marker.Kind.OPEN_UNTIL))
         left = dict(markers.values_list("kind", F("value") - store_now()))
-        if (wait := left.get(Marker.Kind.OPEN_UNTIL)) is not None and (wait > 0 or not self._wins_the_trial(name)):
-            # Spread out, so that they do not all come back in one moment.
+        if (wait := left.get(Marker.Kind.OPEN_UNTIL)) is not None and (wait > 0 or not self._claim_trial(name)):
+            # Add jitter, so that the postponed jobs do not all come back at the same moment.
             raise Release((wait / 1000 if wait > 0 else min(self.cool_off, 5)) * random.uniform(1, 1.2))
         try:
             result = call_next()
         except (Release, Skip, Fail):
             raise
         except self.on:
-            _keep_count(lambda: self._count_error(name))
+            _store_count(lambda: self._count_error(name))
             raise
         if left:
-            _keep_count(markers.delete)
+            _store_count(markers.delete)
         return result
 
-    def _wins_the_trial(self, name: str) -> bool:
+    def _claim_trial(self, name: str) -> bool:
         cooled = Marker.objects.filter(kind=Marker.Kind.OPEN_UNTIL, key=name, value__lte=store_now())
         return bool(transact(lambda: cooled.update(value=store_now(self.cool_off))))
 
@@ -93,8 +96,8 @@ class CircuitBreaker:
             Marker.objects.update_or_create({"value": store_now(self.cool_off)}, kind=Marker.Kind.OPEN_UNTIL, key=name)
 
 
-def _keep_count(write: Callable[[], object]) -> None:
-    """The breaker's own trouble must not change the job's outcome."""
+def _store_count(write: Callable[[], object]) -> None:
+    """Run the write, and only log a database error: it must not change the job's outcome."""
     try:
         transact(write)
     except (JobsError, DatabaseError) as error:

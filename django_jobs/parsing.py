@@ -1,4 +1,4 @@
-"""Reads the values that people write in settings, options and flags. Each raises ValueError with what it expects."""
+"""Parsers for settings, options and flags. For a wrong value, each raises a ValueError that says what it expects."""
 
 import math
 import re
@@ -52,7 +52,7 @@ def queue_name(value: object) -> str:
 
 
 def display_name(value: object) -> str:
-    """Of a job, a limit or a batch."""
+    """Parse the name of a job, a limit or a batch."""
     if isinstance(value, str) and 0 < len(value) <= MAX_NAME_LENGTH and value.isprintable():
         return value
     raise ValueError(f"printable text of 1 to {MAX_NAME_LENGTH} characters")
@@ -65,7 +65,7 @@ def sequence(value: object) -> tuple[object, ...]:
 
 
 def suggestion(wrong: object, known: Iterable[str]) -> str:
-    """The sentence that follows "there is no such name"."""
+    """Return a sentence that suggests the closest known name, or else lists them all."""
     by_lowercase = {name.lower(): name for name in sorted(known)}
     if close := get_close_matches(str(wrong).lower(), by_lowercase, n=1):
         return f"Did you mean {by_lowercase[close[0]]!r}?"
@@ -73,7 +73,7 @@ def suggestion(wrong: object, known: Iterable[str]) -> str:
 
 
 def needs_extra(extra: str, error: ImportError) -> str:
-    """The end of the sentence that reports a missing optional package."""
+    """Return the end of a sentence that reports a missing optional package."""
     return (
         f"which needs a package that is not installed ({error}). "
         f"Install django_jobs again with its {extra!r} extra, as in: pip install '.[{extra}]'"

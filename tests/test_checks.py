@@ -4,7 +4,7 @@ import pytest
 from django.core.checks import run_checks
 from django.db import transaction
 
-from django_jobs import dispatch_many, job
+from django_jobs import Debounce, dispatch_many, job
 from django_jobs.core import registry
 from django_jobs.exceptions import NotMigrated
 from tests.sample.jobs.basic import mark
@@ -75,6 +75,37 @@ def test_a_job_on_an_unknown_connection_is_an_error(monkeypatch):
     [problem] = problems()
     assert problem.startswith("django_jobs.E006")
     assert "Did you mean 'database'" in problem
+
+
+class RequestId:
+    def capture(self): ...
+
+    def restore(self, value): ...
+
+
+@pytest.mark.parametrize(
+    ("options", "code"), [({"unique": True}, "E010"), ({"debounce": Debounce(1)}, "E010"), ({}, "W010")]
+)
+def test_a_carrier_must_say_whether_it_scopes_keys(settings, monkeypatch, options, code):
+    monkeypatch.setattr(registry, "_by_name", {})
+    settings.JOBS = {"CONTEXT": [f"{__name__}.RequestId"]}
+    job(lambda: None, **options)
+
+    [problem] = run_checks(tags=["django_jobs"])
+    assert problem.id == f"django_jobs.{code}"
+    assert "RequestId" in problem.msg
+
+    monkeypatch.setattr(RequestId, "scopes_keys", False, raising=False)
+    assert problems() == []
+
+
+def test_retry_on_under_a_project_default_of_one_try_is_a_warning(settings, monkeypatch):
+    monkeypatch.setattr(registry, "_by_name", {})
+    settings.JOBS = {"OPTIONS": {"tries": 1}}
+    job(lambda: None, name="idle", retry_on=OSError)
+    job(lambda: None, name="retried", retry_on=OSError, tries=2)
+
+    assert [problem.id for problem in run_checks(tags=["django_jobs"])] == ["django_jobs.W011"]
 
 
 def test_a_missing_extra_names_the_install_command(settings, monkeypatch):

@@ -68,7 +68,7 @@ def notify_all():
     from benchmarks.project.models import Customer
     from django_jobs.contrib.notifications import Notification, notify
 
-    class Offer(Notification):
+    class Offer(Notification, name="offer"):
         text: str
 
         def to_database(self, recipient):

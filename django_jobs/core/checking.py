@@ -1,4 +1,4 @@
-"""For code that builds on jobs, and wants to refuse bad input in its own name."""
+"""Lets a library that is built on jobs validate its input, with errors that name the library's own function."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from django_jobs.exceptions import InvalidOption, InvalidSetting
 
 
 def check_options(options: Mapping[str, Any], owner: str) -> dict[str, Any]:
-    """Raise InvalidOption if a dispatch would. Gives the options with their durations as seconds."""
+    """Raise InvalidOption if a dispatch would. Return the options with their durations as seconds."""
     if not isinstance(options, Mapping):
         raise InvalidOption(f"{owner} must be a dict of job options, not {type(options).__name__}.")
     parsed = parse_options(options, owner)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 from collections.abc import Callable
+from copy import copy
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Unpack, dataclass_transform
 
 import django_jobs
-from django_jobs.core import codec, rebuilding
+from django_jobs.core.class_rules import check_class
 from django_jobs.core.definition import (
     NO_OPTIONS,
     Arguments,
@@ -18,22 +18,30 @@ from django_jobs.core.definition import (
     Definition,
     refuse_generator,
 )
-from django_jobs.core.options import PARSERS, JobOptions, Options, OptionValues, layer
+from django_jobs.core.options import JobOptions, Options, OptionValues, layer
 from django_jobs.exceptions import InvalidJob
 
 if TYPE_CHECKING:
     from django_jobs.dispatching.ticket import Ticket
 
 P = ParamSpec("P")
-_RESERVED = ("dispatch", "adispatch", "options", "handle", "failed")
 
 
 def _is_job(cls: type) -> bool:
     return isinstance(vars(cls).get("_meta"), ClassDefinition)
 
 
-class _WithDerived(dict[str, Any]):
-    """The fields of a job whose constructor has also set other attributes."""
+def _copied(value: Any) -> Any:
+    """Copy containers and dataclasses. Unlike deepcopy(), leave models alone: one may hold a client or a lock."""
+    if type(value) in (list, tuple, set):
+        return type(value)(map(_copied, value))
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    if dataclasses.is_dataclass(value):
+        value = copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(value, field.name, _copied(getattr(value, field.name)))
+    return value
 
 
 class ClassDefinition(Definition):
@@ -41,7 +49,7 @@ class ClassDefinition(Definition):
         ancestors = [vars(base)["_meta"] for base in reversed(cls.__mro__[1:]) if _is_job(base)]
         super().__init__(cls, options, reduce(layer, (each.own_options for each in ancestors), NO_OPTIONS))
         self.cls = cls
-        # An __init__ that only stores the fields. A decorator may yet replace it.
+        # The generated __init__, if it only stores the fields. build() checks that no decorator has replaced it.
         self._plain_init = None if has_own_init or hasattr(cls, "__post_init__") else cls.__init__
         self.has_handler = cls.handle is not Job.handle
         fields = dataclasses.fields(cls)
@@ -57,20 +65,16 @@ class ClassDefinition(Definition):
     def build(self, arguments: Arguments) -> Job:
         if self.cls.__init__ is self._plain_init:
             return self.cls(**arguments)
-        return rebuilding.rebuild(self.cls, arguments)
+        # The constructor already ran at dispatch, and may have changed the fields. It runs again to set any other
+        # attributes, and each field that it changes a second time gets its stored value back.
+        job = self.cls(**_copied(arguments))
+        for name, value in arguments.items():
+            if getattr(job, name) != value:
+                object.__setattr__(job, name, value)
+        return job
 
     def arguments_of(self, job: Job) -> Arguments:
-        arguments = {name: getattr(job, name) for name in self.fields}
-        # Not for one that is fanned out, which would run its constructor for every recipient.
-        if self.cls.__init__ is self._plain_init or self.addressing or vars(job).keys() <= arguments.keys():
-            return arguments
-        return _WithDerived(arguments)
-
-    def encode(self, arguments: Arguments, owner: str) -> str:
-        text = codec.encode_named(arguments, owner)  # First, since it refuses what is circular or too deep to copy.
-        if type(arguments) is _WithDerived:
-            rebuilding.require_faithful(self.cls, arguments, owner)
-        return text
+        return {name: getattr(job, name) for name in self.fields}
 
     def call(self, job: Job) -> Any:
         return job.handle()
@@ -84,7 +88,7 @@ if TYPE_CHECKING:
 else:
 
     class _class_only(classmethod):
-        """On an instance, a classmethod would ignore the instance's fields."""
+        """A classmethod that refuses to be called on an instance, because it would ignore the instance's fields."""
 
         def __get__(self, instance, owner=None):
             def refuse(*args, **kwargs):
@@ -98,7 +102,7 @@ else:
 
 
 class _NoSuchMethod:
-    """Explains itself, yet counts as absent, so that a field may have its name."""
+    """Raises a helpful AttributeError. dataclasses then see no default value, so a field may be named `job`."""
 
     def __get__(self, instance: object, owner: type) -> None:
         name = owner.__name__
@@ -112,7 +116,7 @@ def _create(owner: Any, /, *args: Any, **kwargs: Any) -> Job:
         try:
             owner._meta.signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise owner._meta.misfit(error, kwargs) from None
+            raise owner._meta.call_error(error, kwargs) from None
         raise
 
 
@@ -141,10 +145,12 @@ class Job:
 
     def __init_subclass__(cls, **options: Unpack[JobOptions]) -> None:
         super().__init_subclass__()
-        _refuse_slips(cls)
-        _refuse_idle_hooks(cls)
-        _require_parameters(cls, "handle", "self")
-        _require_parameters(cls, "failed", "self", "error")
+        if _is_job(cls):
+            raise InvalidJob(
+                f"A decorator such as @dataclass(slots=True) has copied {cls.__name__}, which loses its options. "
+                "Remove it: a Job is a dataclass already."
+            )
+        check_class(cls, Job)
         has_own_init = "__init__" in vars(cls)
         dataclasses.dataclass(cls, repr=False)
         cls._meta = ClassDefinition(cls, options, has_own_init=has_own_init)
@@ -164,64 +170,3 @@ class Job:
         if not meta.has_handler:
             raise InvalidJob(f"{meta.path} has no handle() method. Put the job's work in one.")
         return BoundJob(meta, meta.arguments_of(self))
-
-
-def _refuse_slips(cls: type) -> None:
-    if _is_job(cls):
-        raise InvalidJob(
-            f"A decorator such as @dataclass(slots=True) has copied {cls.__name__}, which loses its options. "
-            "Remove it: a Job is a dataclass already."
-        )
-    annotations = cls.__annotations__
-    for name in _RESERVED:
-        if name in annotations:
-            raise InvalidJob(f"{cls.__name__} has a field {name!r}, which is a method of Job. Rename the field.")
-    for name in PARSERS.keys() & vars(cls).keys():
-        is_field = name in annotations and "ClassVar" not in str(annotations[name])
-        if not is_field and not isinstance(vars(cls)[name], property):
-            raise InvalidJob(
-                f"{cls.__name__} sets {name!r} in its body, where it has no effect. "
-                f"Options are class keywords: class {cls.__name__}(Job, {name}=...)."
-            )
-    for name in PARSERS.keys() & set(dir(cls)) - annotations.keys():
-        owner = next(base for base in cls.__mro__ if name in vars(base))
-        value = vars(owner)[name]
-        if not (owner is cls or dataclasses.is_dataclass(owner) or value is None or hasattr(value, "__get__")):
-            raise InvalidJob(
-                f"{cls.__name__} inherits {name!r} from {owner.__name__}, where it has no effect. To share an option, "
-                f"write class {owner.__name__}(Job, {name}=...). If it is not one, declare it as a field or property."
-            )
-    for name in sorted(PARSERS.keys() & set(dir(vars(cls).get("Meta")))):
-        raise InvalidJob(
-            f"{cls.__name__} sets {name!r} in a Meta class, where it has no effect. "
-            f"Options are class keywords: class {cls.__name__}(Job, {name}=...)."
-        )
-    for name in cls._meta.fields if hasattr(cls, "_meta") else ():
-        if name in vars(cls) and name not in annotations and not inspect.isdatadescriptor(vars(cls)[name]):
-            raise InvalidJob(
-                f"{cls.__name__} sets the inherited field {name!r} without a type, which has no effect. "
-                f"Write {name}: <type> = ... to change its default."
-            )
-
-
-def _refuse_idle_hooks(cls: type[Job]) -> None:
-    if cls.failed is not Job.failed:
-        return
-    if inspect.isfunction(getattr(cls, "on_failure", None)):
-        raise InvalidJob(f"Nothing would call {cls.__name__}.on_failure(). Name it failed(self, error).")
-    for base in cls.__mro__:
-        if base is not Job and inspect.isfunction(vars(base).get("failed")):
-            raise InvalidJob(f"Job hides {base.__name__}.failed(). Put {base.__name__} first among the base classes.")
-
-
-def _require_parameters(cls: type, method: str, *names: str) -> None:
-    function = vars(cls).get(method)
-    if not inspect.isfunction(function):
-        return
-    try:
-        inspect.signature(function, follow_wrapped=False).bind(*names)
-    except TypeError:
-        raise InvalidJob(
-            f"{cls.__name__}.{method}() must be declared as def {method}({', '.join(names)}). "
-            "The job's arguments are its fields, which it reads from self."
-        ) from None

@@ -1,8 +1,8 @@
-"""The two clocks that jobs go by. Only the testing kit moves them."""
+"""The two clocks that jobs use. The fake queue replaces them to move time in tests."""
 
 import time as system
 
-# This process's clock, in seconds since the epoch. Read it as clock.time(), since it may be rebound.
+# This process's clock, in seconds since the epoch. Call it as clock.time(), because tests replace it.
 time = system.time
-# Stands in for the database's clock, in milliseconds since the epoch.
+# If set, this replaces the database's clock. It is in milliseconds since the epoch.
 store_time: int | None = None

@@ -1,4 +1,4 @@
-"""The language, time zone and CONTEXT values that travel from the dispatcher to the job."""
+"""The language, time zone and CONTEXT values that are captured at dispatch and restored for the job."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -42,10 +42,10 @@ def get_carriers() -> dict[str, Carrier]:
 
 
 def capture_locale() -> str:
-    """The envelope's "locale" member."""
+    """Return the envelope's "locale" member."""
     zone = timezone.get_current_timezone()
     name = name_of_zone(zone)
-    if name is None:  # Another library's zone travels as its present offset.
+    if name is None:  # A zone from another library, such as pytz, is stored as its current offset.
         name = round(datetime.now(zone).utcoffset().total_seconds())  # type: ignore[union-attr]
     return _locale_member(translation.get_language(), name)
 
@@ -56,7 +56,7 @@ def _locale_member(language: str | None, zone: str | int) -> str:
 
 
 class LocaleWatch:
-    """capture_locale() for a stream of jobs, whose generator may switch language for each."""
+    """A faster capture_locale() for many jobs. The generator of the jobs may switch the language between them."""
 
     def __init__(self) -> None:
         self._context: Context | None = None
@@ -70,11 +70,15 @@ class LocaleWatch:
 
 
 def capture_context(*, for_a_key: bool = False) -> str:
-    """The envelope's "context" member, with its leading comma, or nothing."""
+    """Return the envelope's "context" member with its leading comma, or "" if there is nothing to carry.
+
+    With `for_a_key`, include only the values that keep otherwise equal jobs from being duplicates.
+    """
     carriers = get_carriers()
     if not carriers or not _is_carrying.get():
         return ""
     if for_a_key:
+        # A carrier that does not say is treated as a tenant: running a duplicate is safer than dropping a job.
         carriers = {name: carrier for name, carrier in carriers.items() if getattr(carrier, "scopes_keys", True)}
     values = {name: value for name, carrier in carriers.items() if (value := carrier.capture()) is not None}
     return f',"context":{codec.encode_named(values, "JOBS[CONTEXT]", "value of")}' if values else ""
@@ -82,7 +86,7 @@ def capture_context(*, for_a_key: bool = False) -> str:
 
 @contextmanager
 def carrying_context(is_carrying: bool) -> Iterator[None]:
-    """Off for jobs that are not the present caller's own."""
+    """Turn the capture of CONTEXT on or off. A scheduled job, for example, must not carry an admin's request."""
     token = _is_carrying.set(is_carrying)
     try:
         yield
@@ -107,11 +111,11 @@ def restore_context(stored: dict[str, Any]) -> ExitStack:
 
 
 class CleanContexts:
-    """For one thread: contexts that hold a locale and nothing of any job. Each job runs in a copy of one."""
+    """One thread's contextvars contexts, one for each locale. Each job runs in a copy, so it leaves nothing behind."""
 
     def __init__(self) -> None:
         self._base = Context()
-        # Django keeps cache clients in the context. Made here, they last from job to job.
+        # Django keeps its cache clients in the context. Create them here, so that all jobs reuse them.
         self._base.run(caches.all)
         self._base.run(set_script_prefix, settings.FORCE_SCRIPT_NAME or "/")  # As django.setup() does.
         self.with_locale = lru_cache(maxsize=256)(self._with_locale)

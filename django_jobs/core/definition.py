@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Protocol, T
 import django_jobs
 from django_jobs.core import codec, registry
 from django_jobs.core.options import PARSERS, Options, OptionValues, layer, parse_options
+from django_jobs.core.origin import origin_of
 from django_jobs.exceptions import InvalidJob, UnknownJob
+from django_jobs.introspection import signature_of
 
 if TYPE_CHECKING:
     from django_jobs.dispatching.ticket import Ticket
@@ -25,7 +27,7 @@ VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 class _NoOptions(dict[str, Any]):
-    """Most bound jobs have this as their `options`, which is easily taken for a method."""
+    """The empty `options` of a bound job. It explains the mistake if someone calls it as a method."""
 
     def __call__(self, **options: object) -> NoReturn:
         raise InvalidJob("Options go before the arguments: my_function.options(...).job(...).")
@@ -37,21 +39,24 @@ NO_OPTIONS: OptionValues = _NoOptions()
 class Definition(ABC):
     """A declared job: its name, options and parameters, and how to call it."""
 
-    is_displaced = False  # A later job took its name, and would run in its place.
-    addressing: tuple[str, ...] = ()  # Arguments that fan one call out, such as a notification's recipient and channel.
+    is_displaced = False  # True if a later job took this job's name, and would run in its place.
+    is_reachable = True  # False if no worker can have this job, because it is declared in the shell, for example.
+    module: str | None = None  # The module that a worker must import to get this job, unless it does so at start-up.
+    # The arguments that say who the job is for, such as a notification's recipient. They are part of every unique key.
+    addressing: tuple[str, ...] = ()
 
     if TYPE_CHECKING:
 
         def encode(self, arguments: Arguments, owner: str) -> str: ...
         def decode(self, stored: Arguments) -> Arguments: ...
 
-    else:  # With no call in between, since every job passes here.
+    else:  # These are not wrapped in methods, which saves a function call for every job.
         encode = staticmethod(codec.encode_named)
         decode = staticmethod(codec.decode_named)
 
     def __init__(self, target: Callable[..., Any], options: OptionValues, inherited: OptionValues) -> None:
         self.target = target
-        self.sender: object = target  # Of its signals: the class, or what @job gave.
+        self.sender: object = target  # The sender of its signals: the class, or the object that @job returned.
         self.path = f"{target.__module__}.{target.__qualname__}"
         self.module_spec = getattr(sys.modules.get(target.__module__), "__spec__", None)  # A reload makes a new one.
         own = parse_options(options, self.path, refused={})
@@ -60,7 +65,11 @@ class Definition(ABC):
         self.loader: str | None = own.pop("loader", None)
         self.own_options = own
         self.options = layer(inherited, own)
-        self._take_parameters(inspect.signature(target))
+        if not self.loader:
+            self.module, is_reachable = origin_of(target)
+            # A script may declare a stub under the name of a job that the workers declare for themselves.
+            self.is_reachable = is_reachable or "name" in options
+        self._take_parameters(signature_of(target))
         registry.register(self)
 
     def _take_parameters(self, signature: inspect.Signature) -> None:
@@ -70,6 +79,7 @@ class Definition(ABC):
         self._required = frozenset(p.name for p in parameters if p.default is p.empty and p.kind not in VARIADIC)
 
     def require_fit(self, arguments: Arguments) -> None:
+        """Raise UnknownJob if the stored arguments do not match the parameters that the job has now."""
         if self._required <= arguments.keys() <= self._names:
             return
         missing = [f"needs {name!r}" for name in sorted(self._required - arguments.keys())]
@@ -86,23 +96,23 @@ class Definition(ABC):
         bound.apply_defaults()
         return dict(bound.arguments)
 
-    def misfit(self, error: TypeError, keywords: Arguments) -> InvalidJob:
-        """The error for a call whose arguments do not match the parameters."""
+    def call_error(self, error: TypeError, keywords: Arguments) -> InvalidJob:
+        """Return the error for a call whose arguments do not match the parameters."""
         misplaced = sorted(keywords.keys() & PARSERS.keys() - self._names)
         hint = f" Options go before the arguments: .options({misplaced[0]}=...)." if misplaced else ""
         return InvalidJob(f"{self.path}: {error}.{hint}")
 
     @abstractmethod
     def build(self, arguments: Arguments) -> Any:
-        """The job as middleware sees it."""
+        """Return the job object that middleware receives."""
 
     @abstractmethod
     def call(self, job: Any) -> Any:
-        """Call the handler. An async one gives its coroutine."""
+        """Call the handler. If it is async, return its coroutine."""
 
     @abstractmethod
     def failure_hook(self) -> Callable[[Any, BaseException], Any] | None:
-        """What to call with the job and its last error."""
+        """Return the function to call with the job and its last error, if there is one."""
 
 
 class Bindable(Protocol):
@@ -110,12 +120,12 @@ class Bindable(Protocol):
 
 
 class Function(Protocol):
-    """One that needs no arguments. Unlike Callable, it leaves out a Job class and a @job function."""
+    """A function with no required arguments. Unlike Callable, this excludes a Job class and a @job function."""
 
     @property
     def __code__(self) -> CodeType: ...
     @property
-    def __call__(self) -> Callable[[], object]: ...  # As a method, pyright would let a class through.
+    def __call__(self) -> Callable[[], object]: ...  # A property, or pyright would accept a class.
 
 
 Dispatchable: TypeAlias = Bindable | Function | partial[Any]
@@ -157,7 +167,7 @@ class BoundJob:
 
 
 class Configured(Generic[P]):
-    """What .options() gives: the job, with options for the dispatches that follow."""
+    """The result of .options(): a job together with options for its dispatches."""
 
     def __init__(self, bind: Callable[P, Bindable], owner: str, options: OptionValues) -> None:
         self._bind = bind
@@ -181,6 +191,7 @@ class Configured(Generic[P]):
 
 
 def as_bound(job: Dispatchable) -> BoundJob:
+    """Convert anything that can be dispatched to a BoundJob, or raise InvalidJob and say what to pass instead."""
     if not isinstance(job, type) and hasattr(job, "_bound"):
         return job._bound()
     from django_jobs.core.closures.calls import bind_call, unwrapped

@@ -25,7 +25,7 @@ def get_cipher() -> Any:
 
 
 def encrypt(json_text: str) -> str:
-    """A JSON string that holds the text."""
+    """Encrypt the text, and return the token as a JSON string."""
     return f'"{get_cipher().encrypt(json_text.encode()).decode()}"'
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NotRequired, TypedDict
 
 from django_jobs.core import clock
@@ -12,7 +11,8 @@ from django_jobs.exceptions import UnreadableEnvelope
 VERSION = 1
 MAX_BYTES = 10 * 1024 * 1024
 MAX_PRIORITY = 100
-_LARGEST = 2**53  # Of a counter or a time. Arithmetic on a larger one could overflow.
+_LARGEST = 2**53  # The limit for a counter or a time. Arithmetic on a larger one could overflow.
+_DEEPEST = 150  # No valid envelope is nested this deep.
 
 # These keys come first and in this order, so that the supervisor can read them without parsing.
 HEAD = f'{{"v":{VERSION},'
@@ -39,29 +39,30 @@ class OutageRecord(TypedDict):
 
 class Envelope(TypedDict):
     v: int
-    careful: NotRequired[bool]  # Its start is recorded before it runs.
+    careful: NotRequired[bool]  # If true, the worker records the start before it runs the job.
     id: str
     job: str
-    due: int  # When it was first due. Times are milliseconds since the epoch.
+    due: int  # When the job was first due. Times are milliseconds since the epoch.
     locale: list[Any]  # The language and the time zone.
     args: dict[str, Any]
     sealed: NotRequired[str]  # The arguments, encrypted. "args" is then empty.
     loader: NotRequired[str]  # Signed: a function that declares the job, for a process that lacks it.
-    features: NotRequired[dict[str, Any]]  # A header for each.
-    round: NotRequired[int]  # How often a limit has parked it.
-    retried: NotRequired[bool]  # It had failed, and someone retried it.
+    module: NotRequired[str]  # Signed: the module that declares the job, if workers do not import it at start-up.
+    features: NotRequired[dict[str, Any]]  # A header for each feature that the job uses.
+    round: NotRequired[int]  # The generation: how often a limit has blocked the job.
+    retried: NotRequired[bool]  # True if the job had failed and someone retried it.
     context: NotRequired[dict[str, Any]]
-    trace: NotRequired[dict[str, str]]  # The W3C trace context of its dispatch.
+    trace: NotRequired[dict[str, str]]  # The W3C trace context of the dispatch.
     priority: NotRequired[int]
-    options: NotRequired[dict[str, Any]]  # Those given at the dispatch that matter to the run.
-    due_again: NotRequired[int]  # When it was due after it was last put back.
+    options: NotRequired[dict[str, Any]]  # The options of the dispatch that the worker needs.
+    due_again: NotRequired[int]  # When the job was due after it was last requeued.
     failures: NotRequired[int]
     releases: NotRequired[int]
     crashes: NotRequired[int]
     waited_for_code: NotRequired[float]
     outage: NotRequired[OutageRecord]
     errors: NotRequired[list[ErrorRecord]]
-    verdict: NotRequired[str]  # How it ended, when that could not be stored at the time.
+    verdict: NotRequired[str]  # Set if the job has failed but its failure could not be stored yet.
 
 
 _REQUIRED_KEYS = len(Envelope.__required_keys__)
@@ -101,6 +102,7 @@ _OPTIONAL: dict[str, Callable[[Any], bool]] = {
     "careful": lambda value: type(value) is bool,
     "sealed": lambda value: type(value) is str,
     "loader": lambda value: type(value) is str,
+    "module": lambda value: type(value) is str,
     "features": lambda value: type(value) is dict,
     "round": _is_count,
     "retried": lambda value: type(value) is bool,
@@ -160,13 +162,23 @@ def dumps(envelope: Envelope) -> str:
     try:
         return compact_json({**head, **envelope})
     except RecursionError:
-        # Damaged text that only just parsed must still be stored as failed. A new thread has a shallower stack.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(compact_json, {**head, **envelope}).result()
+        # A damaged envelope can be shallow enough to parse but too deep to write. It must still become a failed job.
+        return compact_json(_truncated({**head, **envelope}, _DEEPEST))
+
+
+def _truncated(value: Any, depth: int) -> Any:
+    """Replace whatever is nested deeper than `depth` with a tag that no worker can decode."""
+    if not isinstance(value, dict | list):
+        return value
+    if not depth:
+        return {"$": ["truncated"]}
+    if isinstance(value, list):
+        return [_truncated(item, depth - 1) for item in value]
+    return {key: _truncated(item, depth - 1) for key, item in value.items()}
 
 
 def identify(body: str) -> tuple[str, str]:
-    """The id and name, safe to print, of any stored text."""
+    """Return the job's id and name, safe to print, even if the envelope is damaged."""
     if match := _ID_AND_NAME.match(body):
         return match[1], match[2]
     try:
@@ -177,7 +189,7 @@ def identify(body: str) -> tuple[str, str]:
 
 
 def printable(text: str) -> str:
-    """Stored text for one line of a log or a terminal, with its control characters escaped."""
+    """Escape control characters, so that stored text is safe in one line of a log or a terminal."""
     return text if text.isprintable() else repr(text)[1:-1]
 
 

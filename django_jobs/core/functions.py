@@ -22,6 +22,7 @@ from django_jobs.core.definition import (
 )
 from django_jobs.core.options import JobOptions, Options, OptionValues
 from django_jobs.exceptions import InvalidJob
+from django_jobs.introspection import signature_of
 
 if TYPE_CHECKING:
     from django_jobs.dispatching.ticket import Ticket
@@ -30,7 +31,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound=Callable[..., Any])
 
-KEYWORDS = "$keywords"  # Stored among the arguments, under a name that no parameter can have.
+KEYWORDS = "$keywords"  # The stored argument that lists which others were passed by keyword.
 
 
 class _AsCalled(dict[str, Any]):
@@ -48,7 +49,7 @@ class FunctionDefinition(Definition):
         self._hook_path = ""
         parameters = self.signature.parameters.values()
         self._positional = tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
-        # Signature.bind() costs more than the rest of a dispatch, so plain signatures go round it.
+        # Signature.bind() costs more than the rest of a dispatch, so bind() avoids it for plain signatures.
         self._is_plain = all(p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters)
 
     def bind(self, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
@@ -62,14 +63,14 @@ class FunctionDefinition(Definition):
         try:
             return dict(self.signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
-            raise self.misfit(error, kwargs) from None
+            raise self.call_error(error, kwargs) from None
 
     def require_fit(self, arguments: Arguments) -> None:
         if not self._required <= arguments.keys() <= self._names:
             super().require_fit({name: value for name, value in arguments.items() if name != KEYWORDS})
 
     def build(self, arguments: Arguments) -> BoundJob:
-        if KEYWORDS in arguments:  # It had a decorator when it was dispatched.
+        if KEYWORDS in arguments:  # The function had a decorator when the job was dispatched.
             arguments = _AsCalled(arguments)
             arguments.keywords = arguments.pop(KEYWORDS)
         return BoundJob(self, arguments)
@@ -85,9 +86,10 @@ class FunctionDefinition(Definition):
 
     def add_failure_hook(self, hook: Callable[..., Any]) -> None:
         path = f"{hook.__module__}.{hook.__qualname__}"
-        if self._hook_path not in ("", path):  # The same path again is a module that was reloaded.
+        if self._hook_path not in ("", path):  # The same path again means that the module was reloaded.
             raise InvalidJob(f"{self.path} has the failure hook {self._hook_path}. Call {hook.__name__} from there.")
-        names = inspect.signature(hook).parameters
+        signature = signature_of(hook)
+        names = signature.parameters
         others = [name for name in names if name not in self._names]
         if len(others) != 1 or names[others[0]].kind in VARIADIC:
             error = "exception" if "error" in self._names else "error"
@@ -98,14 +100,14 @@ class FunctionDefinition(Definition):
 
         def call_hook(job: BoundJob, error: BaseException) -> Any:
             values = {**self.with_defaults(job.arguments), others[0]: error}
-            bound = inspect.BoundArguments(inspect.signature(hook), {name: values[name] for name in names})
+            bound = inspect.BoundArguments(signature, {name: values[name] for name in names})
             return hook(*bound.args, **bound.kwargs)
 
         self._hook, self._hook_path = call_hook, path
 
 
 class DecoratedDefinition(FunctionDefinition):
-    """A decorator's wrapper sees the shape of a call, so the job is called as it was dispatched."""
+    """A decorated function. Each argument is passed by position or keyword as at dispatch: the wrapper can tell."""
 
     def bind(self, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
         arguments = _AsCalled(super().bind(args, kwargs))
@@ -138,7 +140,7 @@ class JobFunction(Generic[P, R]):
                 "as in @job(queue='mail'). For a class, inherit from Job."
             )
         is_in_class = "." in function.__qualname__.rpartition("<locals>.")[2]
-        if is_in_class and list(inspect.signature(function).parameters)[:1] in (["self"], ["cls"]):
+        if is_in_class and list(signature_of(function).parameters)[:1] in (["self"], ["cls"]):
             raise InvalidJob(
                 f"{function.__qualname__} is a method, and a worker would not get its instance or class. "
                 "Put @job on a function that takes the instance as an argument."
@@ -163,7 +165,7 @@ class JobFunction(Generic[P, R]):
             raise AttributeError(f"A job has no attribute {name!r}.{hint}")
 
     def job(self, /, *args: P.args, **kwargs: P.kwargs) -> BoundJob:
-        """Bind arguments without sending."""
+        """Return the job with these arguments, without dispatching it."""
         return BoundJob(self._meta, self._meta.bind(args, kwargs))
 
     def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Ticket:

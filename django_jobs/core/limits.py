@@ -1,4 +1,4 @@
-"""The values of the options that limit jobs across all workers."""
+"""Unique, Debounce, Concurrency and RateLimit, which limit jobs across all workers, and how their keys are made."""
 
 import hashlib
 import inspect
@@ -11,11 +11,13 @@ from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from django.apps import apps
+from django.db.models import Model
 from django.utils.crypto import salted_hmac
 
 from django_jobs import parsing
 from django_jobs.core import codec
 from django_jobs.exceptions import InvalidOption
+from django_jobs.introspection import signature_of
 
 Key: TypeAlias = str | Callable[..., Any] | None
 _Duration: TypeAlias = float | timedelta
@@ -101,7 +103,10 @@ class RateLimit:
 
 
 def selector(key: str | Callable[..., Any], parameters: list[str], owner: str) -> Callable[[dict[str, Any]], Any]:
-    """A function from all of a job's arguments to what `key` picks from them."""
+    """Return a function that takes a job's arguments and returns the value that `key` selects.
+
+    A key function gets the arguments by name if it uses the job's parameter names. Otherwise it gets them all in order.
+    """
     if isinstance(key, str):
         if key not in parameters:
             raise InvalidOption(
@@ -109,9 +114,9 @@ def selector(key: str | Callable[..., Any], parameters: list[str], owner: str) -
             )
         return lambda arguments: arguments[key]
     try:
-        signature = inspect.signature(key)
-    except ValueError:  # Such as str.
-        signature = inspect.signature(lambda *values: None)
+        signature = signature_of(key)
+    except ValueError:  # Some built-ins, such as str, have no signature.
+        signature = signature_of(lambda *values: None)
     named = [name for name in signature.parameters if name in parameters]
     others = {name: each for name, each in signature.parameters.items() if name not in named}
     try:
@@ -144,25 +149,33 @@ def selector(key: str | Callable[..., Any], parameters: list[str], owner: str) -
 
 
 def digest(*parts: str, encoded: str, is_secret: bool = False) -> str:
-    """The stored key. Dicts, sets, decimals and instants that are equal give the same one."""
-    canonical = _canonical([parts, _read_unordered(encoded)])
-    # A plain hash would give away an argument that has few possible values.
+    """Return the key to store. Equal values get the same key, even if they are serialized differently."""
+    canonical = _canonical([parts, _read_normalized(encoded)])
+    # With a plain hash, a secret that has few possible values could be found by trying them all.
     if is_secret:
         return salted_hmac("django_jobs.limits", canonical, algorithm="sha256").hexdigest()[:40]
     return hashlib.sha256(canonical.encode()).hexdigest()[:40]
 
 
-def _unordered(value: dict[str, Any]) -> Any:
+def base_model(model: type[Model]) -> type[Model]:
+    """Return the model that identifies a row. A proxy or a multi-table child is the same row as its parent."""
+    link = model._meta.pk.remote_field
+    if link and link.parent_link:
+        return base_model(link.model)
+    return model._meta.concrete_model or model
+
+
+def _normalized(value: dict[str, Any]) -> Any:
     match value.get("$"):
         case ["set" | "frozenset", items]:
             return {"$": ["set", sorted(map(_canonical, items))]}
         case ["dict", keys, values]:
             return {"$": ["dict", sorted(map(_canonical, zip(keys, values, strict=True)))]}
         case ["enum" | "flag" | "dataclass" as tag, reference, content]:
-            return {"$": [tag, reference.rpartition(":")[0], content]}  # Its signature changes with SECRET_KEY.
-        case ["model", label, key, alias]:  # A proxy's instance is the same row.
-            return {"$": ["model", apps.get_model(label)._meta.concrete_model._meta.label_lower, key, alias]}
-        case ["uuid" | "safe", text]:  # A row's key may be a UUID or its text.
+            return {"$": [tag, reference.rpartition(":")[0], content]}  # Without the signature, which can change.
+        case ["model", label, key, alias]:
+            return {"$": ["model", base_model(apps.get_model(label))._meta.label_lower, key, alias]}
+        case ["uuid" | "safe", text]:  # Callers pass a primary key both as a UUID and as text.
             return text
         case ["decimal", text]:
             return {"$": ["decimal", str(Decimal(text).normalize(_EXACT))]}
@@ -172,4 +185,4 @@ def _unordered(value: dict[str, Any]) -> Any:
 
 
 _canonical = json.JSONEncoder(sort_keys=True).encode
-_read_unordered = json.JSONDecoder(object_hook=_unordered).decode
+_read_normalized = json.JSONDecoder(object_hook=_normalized).decode

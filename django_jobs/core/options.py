@@ -1,4 +1,4 @@
-"""The one vocabulary of options, and how the layers that set them combine."""
+"""The job options: their defaults, their parsers, and how settings, a job and a dispatch override each other."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +15,7 @@ from django_jobs.core import clock
 from django_jobs.core.envelope import MAX_PRIORITY
 from django_jobs.core.limits import Concurrency, Debounce, RateLimit, Unique
 from django_jobs.exceptions import InvalidOption
+from django_jobs.introspection import signature_of
 
 Duration: TypeAlias = float | timedelta
 Backoff: TypeAlias = Duration | Sequence[Duration] | Callable[[int, BaseException], Duration]
@@ -82,13 +83,13 @@ DEFAULTS: OptionValues = {
 
 
 def moment(value: object) -> float | datetime:
-    """A duration as seconds, or a datetime made aware."""
+    """Return a duration as seconds, or a datetime as an aware datetime."""
     if isinstance(value, datetime):
         return timezone.make_aware(value) if timezone.is_naive(value) else value
     if isinstance(value, timedelta):
         value = value.total_seconds()
     if isinstance(value, int | float) and value < 0:
-        return 0.0  # "Due in -2 seconds" is what subtracting the present from a deadline can give.
+        return 0.0  # `deadline - now()` is negative once the deadline has passed. That means "now".
     try:
         return parsing.seconds(value)
     except ValueError as expected:
@@ -130,17 +131,17 @@ def _exception_classes(value: object) -> tuple[object, ...]:
     raise ValueError("an exception class or a list of them")
 
 
-def _never_calls_next(middleware: Any) -> bool:
-    """Its jobs would count as done, and never run."""
+def _is_context_manager(middleware: Any) -> bool:
+    """A context manager would never call call_next(), so its jobs would count as done without running."""
     inner = inspect.unwrap(middleware)
     is_generator = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
-    # Behind a decorator, one that takes no call_next leaves calling it to the decorator.
-    return middleware is atomic or (is_generator and len(inspect.signature(inner).parameters) > 1)
+    # A generator with no call_next parameter is fine: the decorator around it makes the call.
+    return middleware is atomic or (is_generator and len(signature_of(inner).parameters) > 1)
 
 
 def _middleware(value: object) -> tuple[object, ...]:
     if isinstance(value, list | tuple) and all(callable(item) and not isinstance(item, type) for item in value):
-        if any(map(_never_calls_next, value)):
+        if any(map(_is_context_manager, value)):
             raise ValueError("a list of functions that call call_next(). A context manager goes in a `with` inside one")
         return tuple(value)
     raise ValueError("a list of (job, call_next) functions or instances")
@@ -221,6 +222,11 @@ def parse_options(given: OptionValues, owner: str, refused: Mapping[str, str] = 
             parsed[name] = PARSERS[name](value)
         except ValueError as expected:
             raise InvalidOption(f"{owner}: {name} must be {expected}, not {_shown(value)}.") from None
+    if parsed.get("tries") == 1 and parsed.get("retry_on"):
+        raise InvalidOption(
+            f"{owner}: retry_on has no effect with tries=1, because the first run counts as a try. "
+            "Use tries=2 for one retry, or remove retry_on."
+        )
     return parsed
 
 
@@ -232,6 +238,7 @@ def _shown(value: object) -> str:
 
 
 def layer(lower: OptionValues, upper: OptionValues) -> dict[str, Any]:
+    """Merge two sets of options. `upper` wins, except that the lists of middleware are joined."""
     merged = {**lower, **upper}
     if "middleware" in lower and "middleware" in upper:
         merged["middleware"] = (*lower["middleware"], *upper["middleware"])
@@ -239,13 +246,13 @@ def layer(lower: OptionValues, upper: OptionValues) -> dict[str, Any]:
 
 
 def resolve(shared: OptionValues, own: OptionValues) -> dict[str, Any]:
-    """Lay a job's own options over those that it shares with every job."""
+    """Merge a job's own options over the project's. A job's own retry_until replaces the default limit on tries."""
     resolved = layer(shared, own)
     if "retry_until" in own and "tries" not in own:
         if own["retry_until"] is not None:
             resolved["tries"] = None
         elif shared["retry_until"] is not None and shared["tries"] is None:
-            resolved["tries"] = DEFAULTS["tries"]  # The deadline that stood in for a limit is gone.
+            resolved["tries"] = DEFAULTS["tries"]  # With no deadline and no limit, the job would retry for ever.
     return resolved
 
 

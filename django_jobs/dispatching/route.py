@@ -11,7 +11,7 @@ from django_jobs.core import clock, codec, envelope
 from django_jobs.core.context import capture_context, get_carriers
 from django_jobs.core.definition import NO_OPTIONS, BoundJob, Definition
 from django_jobs.core.encryption import encrypt, get_cipher
-from django_jobs.core.loading import signed_loader
+from django_jobs.core.loading import location_member
 from django_jobs.core.options import OptionValues, layer, options_from_settings, resolve, seconds_until
 from django_jobs.core.tracing import get_spans
 from django_jobs.dispatching.features import PendingJob, header_builders, shared_headers
@@ -62,20 +62,24 @@ class Route:
         self._spans = get_spans()
         self._owner, self._encode = definition.path, definition.encode
         self._head = envelope.ISOLATED_HEAD if options["max_crashes"] == 0 else envelope.HEAD
-        self._fixed = f'"job":{json.dumps(definition.name)}'
-        if definition.loader:
-            self._fixed += f',"loader":{json.dumps(signed_loader(definition.name, definition.loader))}'
+        self._fixed = f'"job":{json.dumps(definition.name)}{location_member(definition)}'
+        self._lacks_worker = not (definition.is_reachable or get_driver(self.connection).in_process)
         if self.priority:
             self._fixed += f',"priority":{self.priority}'
         if travelling := {name: value for name, value in given.items() if name not in _FOR_SENDING}:
             self._fixed += f',"options":{codec.encode_named(travelling, self._owner, "option", code=True)}'
 
-    def serialize(self, job: BoundJob, job_id: str, members: str) -> Outgoing:
+    def serialize(self, job: BoundJob, job_id: str, members: str, runs_here: bool = False) -> Outgoing:
         """`members` are more of the envelope's JSON, its locale at least."""
         if job.definition.is_displaced:
             raise InvalidJob(
                 f"A later job took the name {job.name!r}, and would run in place of this one. "
                 "Give each its own name=. If a decorator made both, have it use functools.wraps."
+            )
+        if self._lacks_worker and not runs_here:
+            raise InvalidJob(
+                f"No worker can import {self._owner}, because it is declared in a script, in the shell or inside a "
+                "function. Declare it at the top level of a module, such as an app's jobs.py, and import it from there."
             )
         delay = seconds_until(self._delay) if self._delay else 0.0
         arguments = self._encode(job.arguments, self._owner)

@@ -33,7 +33,7 @@ def dispatch_sync(job: Dispatchable, /, **options: Unpack[Options]) -> Any:
     """Run a job here and now, once, and give its result or raise its exception."""
     bound = as_bound(job).with_options(parse_options(options, "dispatch_sync()"))
     route = route_for(bound)
-    message = route.serialize(bound, new_id(), capture_locale())
+    message = route.serialize(bound, new_id(), capture_locale(), runs_here=True)
     return Runner(route.connection, Environment()).call(message.queue, message.body)
 
 

@@ -1,6 +1,5 @@
 """fake(), and the queue that it gives a test."""
 
-import inspect
 import time
 import unittest
 from asyncio import _get_running_loop
@@ -24,6 +23,7 @@ from django_jobs.db.transactions import open_transactions
 from django_jobs.exceptions import InvalidJob, InvalidOption
 from django_jobs.features.flows.packing import flow_packed, member_packed
 from django_jobs.features.schedules.timing import as_datetime
+from django_jobs.introspection import signature_of
 from django_jobs.testing.draining import Drain
 from django_jobs.testing.line import FakeDriver
 from django_jobs.testing.recording import Recorder
@@ -243,7 +243,7 @@ class fake(TestContextDecorator):
         return cls
 
     def decorate_callable(self, function: Decorated) -> Decorated:
-        signature = inspect.signature(function)
+        signature = signature_of(function)
         own = fake(twice=self._twice)
         own.kwarg_name = "queue" if "queue" in signature.parameters else None
         decorated: Any = TestContextDecorator.decorate_callable(own, function)

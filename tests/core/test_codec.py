@@ -105,8 +105,8 @@ def with_extra_attribute():
     [
         (object, "of type object"),
         (Path, "of type .*Path"),
-        (lambda: print, "would not arrive"),
-        (lambda: iter([]), "would not arrive"),
+        (lambda: print, "cannot be serialized"),
+        (lambda: iter([]), "cannot be serialized"),
         (OrderedDict, r"dict\(\)"),
         (lambda: namedtuple("Point", "x")(1), r"tuple\(\)"),
         (Note.objects.all, r"list\(queryset\)"),
@@ -238,7 +238,7 @@ def test_code_needs_its_signature_and_is_never_an_argument(settings):
 
 
 def test_a_model_inside_an_option_is_refused(db):
-    with pytest.raises(UnencodableArgument, match="Pass its key"):
+    with pytest.raises(UnencodableArgument, match="Pass its primary key"):
         stored(Parcel(NoteFactory()), code=True)
 
 

@@ -78,7 +78,7 @@ def test_an_option_on_a_plain_mixin_is_refused_instead_of_ignored():
         class Slip(Client, Job): ...
 
     class Fetch(Client, Job):
-        timeout: int = 5
+        timeout: int = field(default=5)
 
     class Refetch(Fetch): ...
 
@@ -105,22 +105,46 @@ def test_construction_does_not_change_a_field_twice():
     assert dispatch_sync(Move("a", [])) == ("old/a", [])
 
 
-def test_an_attribute_is_derived_rightly_or_the_job_is_refused(jobs):
+def test_a_worker_derives_other_attributes_from_the_stored_fields():
     class Charge(Job):
         amount: int
         unit: str
 
         def __post_init__(self):
-            self.amount *= 100 if self.unit.lower() == "euros" else 1
             self.unit, self.fee = self.unit.lower(), self.amount // 10
 
         def handle(self):
             return self.amount, self.unit, self.fee
 
     assert dispatch_sync(Charge(500, "Cents")) == (500, "cents", 50)
-    with pytest.raises(InvalidJob, match=r"changes 'amount'.*'fee' could come out wrong"):
-        dispatch(Charge(5, "euros"))
-    jobs.assert_not_dispatched(Charge(5, "euros"))
+
+
+def test_a_field_may_have_an_options_name_if_it_does_not_read_as_the_option():
+    class Assign(Job):
+        queue: str
+        name: str = "Ana"
+        priority: str = "high"
+        tries: int = field(default=1)
+
+    class Reassign(Assign): ...
+
+    assert Reassign("desk") == Reassign("desk", "Ana", "high", 1)
+    assert Reassign._meta.options == {}
+
+
+def test_a_typed_option_in_a_dataclass_mixin_is_refused():
+    @dataclass
+    class Once:
+        tries: int = 1
+
+    with pytest.raises(InvalidJob, match=r"class Once\(Job, tries=...\)"):
+
+        class Slip(Once, Job): ...
+
+
+def test_retry_on_with_one_try_is_refused():
+    with pytest.raises(InvalidOption, match="tries=2 for one retry"):
+        job(lambda: None, tries=1, retry_on=OSError)
 
 
 @pytest.mark.parametrize(
@@ -128,6 +152,10 @@ def test_an_attribute_is_derived_rightly_or_the_job_is_refused(jobs):
     [
         ({"tries": 1}, r"class Slip\(Job, tries=...\)"),
         ({"tries": 1, "__annotations__": {"tries": ClassVar[int]}}, "class keywords"),
+        ({"tries": 1, "__annotations__": {"tries": int}}, r"class Slip\(Job, tries=...\)"),
+        ({"queue": "mail", "__annotations__": {"queue": "str"}}, r"field\(default="),
+        ({"timeout": None, "__annotations__": {"timeout": int | None}}, "class keywords"),
+        ({"backoff": [1, 5], "__annotations__": {"backoff": list}}, "class keywords"),
         ({"backoff": lambda self: 1}, "class keywords"),
         ({"Meta": type("Meta", (), {"queue": "mail"})}, "in a Meta class"),
         ({"__annotations__": {"options": dict}, "options": None}, "Rename the field"),
@@ -437,7 +465,7 @@ def test_an_assertion_refuses_a_predicate(jobs):
         jobs.assert_not_dispatched(lambda job: True)
 
 
-def test_harmless_construction_is_not_refused(db):
+def test_construction_does_not_copy_a_model(db):
     class Mailout(Job):
         emails: list
         note: Note

@@ -135,6 +135,7 @@ def test_a_job_that_this_worker_lacks_waits_for_newer_code_and_then_fails_retrya
     (project.folder / "new_code.py").write_text(NEW_CODE.format(name="fresh", aliases=[]))
     (project.folder / "renamed.py").write_text(NEW_CODE.format(name="renamed", aliases=["fresh"]))
     assert project.script("import new_code; new_code.fresh.dispatch()").wait() == 0
+    (project.folder / "new_code.py").unlink()
     mark.dispatch("behind")
     project.configure(UNKNOWN_JOB_WAIT=1)
 

@@ -1,4 +1,4 @@
-"""Jobs that no one declared: any function, partial or closure. One runs only if its signature holds."""
+"""Dispatches a function, partial or closure that is not a declared job. It runs only if it is validly signed."""
 
 import inspect
 import json
@@ -18,12 +18,13 @@ from django_jobs.core.definition import Arguments, BoundJob, Definition, refuse_
 from django_jobs.core.envelope import printable
 from django_jobs.core.registry import CALL_PREFIX
 from django_jobs.exceptions import InvalidJob, JobsError, UnknownJob, UnreadableEnvelope
+from django_jobs.introspection import signature_of
 
-# Stored among the arguments, under names that no parameter can have.
+# These are stored among the arguments. The $ keeps them apart from the function's parameters.
 FUNCTION, SIGNATURE = "$function", "$signature"
 
 _PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
-_ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
+_ANY_ARGUMENTS = signature_of(lambda *args, **kwargs: None)
 
 
 class LoadedCall(BoundJob):
@@ -33,7 +34,7 @@ class LoadedCall(BoundJob):
 
 
 class CallDefinition(Definition):
-    """In no registry. A worker makes one from the stored name, and learns the function from the arguments."""
+    """A call is not in the registry. A worker makes this from the stored name, and finds the function in $function."""
 
     def __init__(self, name: str, signature: inspect.Signature) -> None:
         self.name = self.path = name
@@ -55,12 +56,12 @@ class CallDefinition(Definition):
         return f'{text[:-1]},"{SIGNATURE}":"{self._signatures(json.loads(text))[0]}"}}'
 
     def _signatures(self, stored: Arguments) -> list[str]:
-        """Under SECRET_KEY, and then under each fallback."""
+        """Return the call's signature under SECRET_KEY, followed by its signature under each fallback key."""
         signer, text = signing.Signer(salt="django_jobs.call"), json.dumps([self.name, stored])
         return [signer.signature(text, key) for key in (signer.key, *signer.fallback_keys)]
 
     def require_fit(self, arguments: Arguments) -> None:
-        """It comes before any decoding, and unpickles nothing."""
+        """Check the signature, then the arguments. This runs before decode(), and unpickles nothing."""
         given = arguments.get(SIGNATURE)
         is_text = isinstance(given, str) and given.isascii()
         signatures = self._signatures(_without(arguments, SIGNATURE))
@@ -122,15 +123,15 @@ def named(name: str) -> CallDefinition:
 
 @lru_cache(maxsize=4096)
 def _importable(path: str, function: Callable[..., Any]) -> CallDefinition:
-    """Its arguments are stored by name, as a declared job's are."""
-    return CallDefinition(name_of(function), _signature_of(function))
+    """Return the definition of an importable function. Its arguments are stored by name, like a declared job's."""
+    return CallDefinition(name_of(function), _call_signature(function))
 
 
-def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+def _call_signature(function: Callable[..., Any]) -> inspect.Signature:
     try:
         # A decorator's wrapper may take other arguments than the function that it wraps.
-        return inspect.signature(function, follow_wrapped=False)
-    except ValueError:  # Some built-in functions do not say.
+        return signature_of(function, follow_wrapped=False)
+    except ValueError:  # Some built-in functions have no signature.
         return _ANY_ARGUMENTS
 
 
@@ -148,11 +149,11 @@ def bind_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Argum
         definition = _importable(path, function)
         return BoundJob(definition, {FUNCTION: path, **definition.bind(args, kwargs)})
     definition = named(name_of(function))
-    signature = _signature_of(function)
+    signature = _call_signature(function)
     CallDefinition(definition.name, signature).bind(args, kwargs)
     filled = list(signature.parameters.values())[: len(args)]
     if all(each.kind is each.POSITIONAL_OR_KEYWORD for each in filled):
-        # By name, since that is how the admin knows a secret.
+        # Store the arguments by name, because the admin masks secrets by their names.
         kwargs = dict(zip([each.name for each in filled], args, strict=True)) | kwargs
         args = ()
     pickled, models = _pickling(InvalidJob, definition.name).dumps(function, definition.name)
@@ -161,7 +162,7 @@ def bind_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Argum
 
 
 def unwrapped(function: Any) -> tuple[Any, tuple[Any, ...], Arguments]:
-    """What is called in the end, and with what."""
+    """Unwrap any nested partials. Return the function, its positional arguments and its keyword arguments."""
     args: tuple[Any, ...] = ()
     kwargs: Arguments = {}
     while isinstance(function, partial):

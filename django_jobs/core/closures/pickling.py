@@ -1,6 +1,5 @@
-"""Pickles a closure's code and the variables that it captures. Rows, jobs and module globals stay behind."""
+"""Pickles a closure's code and the variables that it captures. Models, jobs and module globals are not copied."""
 
-import inspect
 import io
 import pickle
 import sys
@@ -26,8 +25,9 @@ from django_jobs.core.codec.references import path_to
 from django_jobs.core.definition import Definition
 from django_jobs.core.functions import JobFunction
 from django_jobs.exceptions import UnencodableArgument, UnknownJob
+from django_jobs.introspection import signature_of
 
-# The worker has its own of each. A copy would be stale, and would put secrets in the queue.
+# The job uses the worker's own version of these objects. A copy would be stale, and would put secrets in the queue.
 _SHARED = (
     *("django.conf.settings", "django.apps.apps", "django.db.connection", "django.db.connections", "os.environ"),
     *("django.core.cache.cache", "django.core.cache.caches", "django.core.files.storage.default_storage"),
@@ -48,7 +48,7 @@ class _Refusal(Exception):
 
 
 class _Variable:
-    """Arrives as a cell. Functions that share the variable share this, so each sees what the others assign."""
+    """Pickles a captured variable as a cell. Functions that share the variable still share it after unpickling."""
 
     def __init__(self, cell: CellType) -> None:
         self.cell = cell
@@ -67,7 +67,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._variables: dict[int, _Variable] = {}
         self._references: dict[int, tuple[str, Any]] = {id(import_string(path)): ("shared", path) for path in _SHARED}
 
-    def persistent_id(self, value: Any) -> tuple[str, Any] | None:
+    def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
         if id(value) in self._references:
             return self._references[id(value)]
         if isinstance(value, Model):
@@ -76,25 +76,29 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.models.append(value)
             return self._references.setdefault(id(value), ("model", len(self.models) - 1))
         if isinstance(value, JobFunction):
-            return "job", value._meta.name
+            return _job_reference("job", value._meta)
         if isinstance(value, Definition) and not value.name.startswith(registry.CALL_PREFIX):
-            return "definition", value.name
+            return _job_reference("definition", value)
         for kinds, problem in _REFUSED:
             if isinstance(value, kinds):
                 raise _Refusal(f"holds a {type(value).__name__}, which {problem}")
         return None
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is not FunctionType or path_to(value) or not (module := _home_of(value)):
+        if type(value) is not FunctionType or path_to(value) or not (module := _importable_module(value)):
             return super().reducer_override(value)
-        # cloudpickle would copy the globals that it reads. They are the module's, as for any other function.
+        # cloudpickle would copy the globals that the function reads. Use those of the worker's module instead.
         closure = tuple(self._variables.setdefault(id(cell), _Variable(cell)) for cell in value.__closure__ or ())
         attributes = {name: getattr(value, name) for name in _ATTRIBUTES}
         return _function, (value.__code__, module, closure), attributes, None, None, _set_attributes
 
 
-def _home_of(function: FunctionType) -> str | None:
-    """Its module, if a worker can import that."""
+def _job_reference(kind: str, definition: Definition) -> tuple[str, ...]:
+    return (kind, definition.name, definition.module) if definition.module else (kind, definition.name)
+
+
+def _importable_module(function: FunctionType) -> str | None:
+    """Return the name of the function's module, or None if a worker cannot import it."""
     name = function.__globals__.get("__name__", "__main__")
     module = sys.modules.get(name)
     is_importable = name != "__main__" and getattr(module, "__spec__", None) and vars(module) is function.__globals__
@@ -107,7 +111,7 @@ def _cells(function: FunctionType) -> Iterator[tuple[str, Any]]:
             yield name, cell.cell_contents
 
 
-# Stored closures name these three, so they must keep their names and parameters.
+# Stored pickles refer to the next three functions, so they must keep their names and parameters.
 def _function(code: CodeType, module: str, closure: tuple[CellType, ...]) -> FunctionType:
     return FunctionType(code, vars(import_module(module)), closure=closure)
 
@@ -122,12 +126,12 @@ def _set_attributes(target: object, attributes: dict[str, Any]) -> None:
 
 
 def dumps(function: Callable[..., Any], owner: str) -> tuple[bytes, list[Model]]:
-    """The pickle, and the models that it refers to by position."""
+    """Return the pickle, and the list of models that the pickle refers to by index."""
     pickler = _Pickler()
     try:
         pickler.dump(function)
     except Exception as error:
-        name = next((name for name, value in _captured(function) if not _can_travel(value)), None)
+        name = next((name for name, value in _captured(function) if not _can_be_pickled(value)), None)
         problem = error if isinstance(error, _Refusal) else f"cannot be pickled ({error}). Make it inside the function"
         culprit = f"the captured variable {name!r}" if name else "it"
         raise UnencodableArgument(f"{owner}: {culprit} {problem}.") from None
@@ -138,14 +142,14 @@ def _captured(function: Any) -> Iterator[tuple[str, Any]]:
     if not isinstance(function, FunctionType):
         yield "self", getattr(function, "__self__", function)
         return
-    parameters = inspect.signature(function, follow_wrapped=False).parameters
+    parameters = signature_of(function, follow_wrapped=False).parameters
     yield from ((name, parameter.default) for name, parameter in parameters.items())
     yield from _cells(function)
-    if not _home_of(function):
+    if not _importable_module(function):
         yield from (item for item in function.__globals__.items() if item[0] in function.__code__.co_names)
 
 
-def _can_travel(value: Any) -> bool:
+def _can_be_pickled(value: Any) -> bool:
     try:
         _Pickler().dump(value)
     except Exception:
@@ -156,17 +160,19 @@ def _can_travel(value: Any) -> bool:
 class _Unpickler(pickle.Unpickler):
     models: list[Model]
 
-    def persistent_load(self, reference: tuple[str, Any]) -> Any:
-        kind, key = reference
+    def persistent_load(self, reference: tuple[Any, ...]) -> Any:
+        kind, key, *modules = reference
         if kind == "model":
             return self.models[key]
         if kind == "shared":
             return import_string(key)
+        if modules and not registry.get(key):
+            import_module(modules[0])
         return registry.find(key).sender if kind == "job" else registry.find(key)
 
 
 def loads(pickled: bytes, models: list[Model]) -> Any:
-    """Only for bytes whose signature has been checked: loading runs code."""
+    """Unpickle a closure. Check its signature first, because unpickling runs code."""
     unpickler = _Unpickler(io.BytesIO(pickled))
     unpickler.models = models
     try:

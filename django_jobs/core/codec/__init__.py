@@ -1,6 +1,6 @@
-"""Turns arguments into JSON and back, exactly or not at all.
+"""Serializes arguments to JSON and back. A value that would not come back exactly the same is refused.
 
-What JSON lacks is written as {"$": [tag, ...]}. A user's dict that has a "$" key is written as pairs.
+A type that JSON lacks is written as {"$": [tag, ...]}. So is a user's dict that has a "$" key.
 """
 
 from django_jobs.core.codec.decoding import decode_named

@@ -20,13 +20,13 @@ from django_jobs.exceptions import MissingModel, UnknownJob, UnreadableEnvelope
 
 _DAMAGE = (
     *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError),
-    *(ValidationError, DataError),  # A key that does not suit its column.
-    OSError,  # A zone's name that is a folder, or is too long for a file.
+    *(ValidationError, DataError),  # A primary key of the wrong type for its column.
+    OSError,  # A time zone name that is a directory, or is too long for a file name.
 )
 
 
 def decode_named(stored: dict[str, Any], *, rows: bool = True, code: bool = False) -> dict[str, Any]:
-    """The values again. Without `rows`, models are checked to exist as classes and are not read."""
+    """Deserialize the values. With rows=False, check that each model class exists, but query no rows."""
     values = stored.copy()
     for name, value in stored.items():
         if type(value) not in (list, dict):
@@ -76,7 +76,7 @@ class Decoder:
         if model._meta.is_composite_pk:
             return None
         found = model._base_manager.using(aliases[0]).in_bulk(wanted)
-        # A missing row, or a key that the database compares more loosely, is for the path of single rows.
+        # If a key was not found, the caller loads the rows one by one: the database may match it in another case.
         return [found[key] for key in wanted] if all(key in found for key in wanted) else None
 
     def model(self, label: str, key: Any, alias: str) -> Model | None:
@@ -89,10 +89,10 @@ class Decoder:
             raise MissingModel(model._meta.label) from None
 
     def dataclass(self, reference: str, stored: dict[str, Any]) -> Any:
-        # In an option, an instance may be middleware, which gets called.
+        # In an option, the instance may be middleware that the worker calls, so its class needs a valid signature.
         kind = find_signed(reference) if self.code else find_type(reference)
         fields = {field.name: field for field in dataclasses.fields(kind)}
-        # Not through __init__: the fields have been through __post_init__ once already.
+        # Skip __init__, because __post_init__ has already processed these field values.
         instance = object.__new__(kind)
         for name in fields | stored:
             field = fields.get(name)

@@ -1,4 +1,4 @@
-"""Writes JSON text directly, so that one walk both checks and encodes."""
+"""Serializes values. It writes the JSON text directly, so that one pass both checks and encodes each value."""
 
 import dataclasses
 import enum
@@ -41,7 +41,7 @@ class Refusal(Exception):
 
 
 def encode_named(values: Mapping[str, Any], owner: str, noun: str = "argument", *, code: bool = False) -> str:
-    """A JSON object of the values. With `code`, importable functions and classes are allowed too."""
+    """Return the values as a JSON object. With `code`, importable functions and classes are allowed too."""
     members = []
     encoder = None
     for name, value in values.items():
@@ -69,7 +69,7 @@ class Encoder:
         if scalar is None:
             if depth >= MAX_DEPTH:
                 raise Refusal(f"is nested more than {MAX_DEPTH} deep, or contains itself. Flatten it")
-            # A few lists that share their items can stand for gigabytes. Each is walked once.
+            # A few nested lists that share their items can expand to gigabytes, so encode each object only once.
             if self.seen and (seen := self.seen.get(id(value))) and depth <= seen[1]:
                 self._spend(len(seen[2]))
                 return seen[2]
@@ -130,11 +130,11 @@ class Encoder:
             if reference := reference_to(value):
                 return _tag("code", quote(reference))
             raise Refusal("cannot be imported by a worker. Define it at a module's top level, or set it on the job")
-        raise Refusal(f"is of type {kind.__name__}, which would not arrive as it left. {_advice(value)}")
+        raise Refusal(f"is of type {kind.__name__}, which cannot be serialized. {_advice(value)}")
 
     def _model(self, instance: Model, depth: int) -> str:
         if self.code:
-            raise Refusal("is a model, which only an argument can be. Pass its key")
+            raise Refusal("is a model instance, which is allowed only in arguments. Pass its primary key")
         if instance._state.adding or instance.pk is None:
             raise Refusal(f"is a {instance._meta.label} that is unsaved or deleted. Save it first, or pass values")
         alias = router.db_for_write(type(instance), instance=instance)
@@ -143,7 +143,7 @@ class Encoder:
     def _key(self, instance: Model, depth: int) -> str:
         try:
             return self.encode(_as_read_back(instance._meta.pk, instance.pk), depth)
-        except Refusal:  # A custom field's own type.
+        except Refusal:  # The primary key is a custom field with a type of its own.
             return quote(instance._meta.pk.value_to_string(instance))
 
     def _array(self, values: Iterable[Any], depth: int) -> str:
@@ -172,7 +172,7 @@ class Encoder:
 
 
 def _as_read_back(field: Any, key: Any) -> Any:
-    """Straight after create(), a key is still whatever the caller typed. A row must have one, for limits to go by."""
+    """Convert a primary key to its field's type. After create(pk="1") it is still text, and limits compare keys."""
     if isinstance(field, CompositePrimaryKey):
         return tuple(map(_as_read_back, field.fields, key))
     return field.to_python(key.value if isinstance(key, enum.Enum) and isinstance(key, str | int) else key)

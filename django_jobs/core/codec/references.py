@@ -1,4 +1,4 @@
-"""Classes and functions by name. Only a signed name makes a worker import anything."""
+"""Refers to classes and functions by name. A worker imports a name only if it is signed with SECRET_KEY."""
 
 import sys
 from functools import reduce
@@ -14,13 +14,13 @@ _SALT = "django_jobs.reference"
 
 
 def reference_to(target: Any) -> str | None:
-    """A signed "module:name", or None if a worker could not import it."""
+    """Return a signed "module:name", or None if a worker could not import the target."""
     path = path_to(target)
     return path and _sign(path)
 
 
 def path_to(target: Any) -> str | None:
-    """A plain "module:name", or None if a worker could not import it."""
+    """Return an unsigned "module:name", or None if a worker could not import the target."""
     module, name = getattr(target, "__module__", None), getattr(target, "__qualname__", None)
     if not module or not name or module == "__main__" or _look_up(module, name) != target:
         return None
@@ -44,7 +44,7 @@ def find_signed(reference: str) -> Any:
 
 
 def find_by_path(path: str) -> Any:
-    """It imports, so a signature must have vouched for the path."""
+    """Import "module:name" and return the object. The caller must have checked a signature that covers the path."""
     module, name = path.split(":")
     try:
         import_module(module)
@@ -56,11 +56,11 @@ def find_by_path(path: str) -> Any:
 
 
 def find_type(reference: str) -> Any:
-    """A class that is already loaded needs no signature, so a new SECRET_KEY strands few jobs."""
+    """Return the class. If it is already imported, skip the signature, so that a new SECRET_KEY breaks few jobs."""
     module, name, _signature = reference.split(":")
     found: Any = sys.modules.get(module)
     for part in name.split("."):
-        # Only through classes, and not by getattr(): a lazy object or a descriptor would run code.
+        # Follow only classes, and avoid getattr(): a lazy object or a descriptor would run code.
         found = vars(found).get(part) if found is not None else None
         if not issubclass(type(found), type):
             return find_signed(reference)
@@ -68,7 +68,7 @@ def find_type(reference: str) -> Any:
 
 
 def _look_up(module: str, name: str) -> Any:
-    # vars(), since a module's __getattr__ may import.
+    # Read __dict__ directly, because a module's __getattr__ may import something.
     first, *rest = name.split(".")
     found = getattr(sys.modules.get(module), "__dict__", {}).get(first)
     return reduce(lambda owner, part: getattr(owner, part, None), rest, found)

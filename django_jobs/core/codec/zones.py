@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 
 def name_of_zone(zone: tzinfo) -> str | int | None:
-    """An IANA name or an offset in seconds; None for a zone that neither describes exactly."""
+    """Return the zone's IANA name or its fixed offset in seconds, or None if it has neither."""
     if isinstance(zone, ZoneInfo):
         return zone.key
     if isinstance(zone, timezone):

@@ -1,4 +1,4 @@
-"""Management commands as jobs. Each line is a declared job with no arguments, so a payload can name no other."""
+"""Runs management commands as jobs. Each command line is its own job, so a forged envelope cannot run another."""
 
 import shlex
 from functools import cache
@@ -14,7 +14,7 @@ from django_jobs.exceptions import UnknownJob
 
 
 def words_of(line: str) -> tuple[str, ...]:
-    """No shell reads the line. Only its quotes have a meaning."""
+    """Split a command line into words, and drop a leading manage.py. Quotes work, but other shell syntax does not."""
     try:
         words = shlex.split(line)
     except ValueError as error:
@@ -45,7 +45,7 @@ def command_job(words: tuple[str, ...]) -> BoundJob:
             if stop.code:
                 raise
 
-    # Its arguments stay out of its name, and so out of logs.
+    # The name has only a hash of the command's arguments, to keep them out of logs.
     digest = f" #{sha256(shlex.join(words).encode(errors='replace')).hexdigest()[:8]}" if words[1:] else ""
     run.__qualname__ = name = f"manage.py {words[0]}{digest}"
     try:

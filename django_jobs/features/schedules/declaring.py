@@ -1,15 +1,17 @@
-"""schedule(), which only takes note. What is wrong with a schedule is for the system checks to say."""
+"""schedule() records a schedule. It raises no error for a wrong one: the system checks report that."""
 
 from __future__ import annotations
 
+import inspect
+import logging
 import math
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, tzinfo
 from typing import Any, NamedTuple, Unpack
 from zoneinfo import ZoneInfo
 
+from django.apps import apps
 from django.utils import timezone
 
 from django_jobs import parsing
@@ -19,16 +21,18 @@ from django_jobs.core.definition import BoundJob, Dispatchable, as_bound
 from django_jobs.core.options import Duration, Options, OptionValues, layer, parse_options
 from django_jobs.dispatching.features import Composite
 from django_jobs.dispatching.route import Route, new_id
-from django_jobs.drivers import get_driver
+from django_jobs.drivers import get_driver, stand_ins
 from django_jobs.exceptions import InvalidJob, InvalidSchedule
 from django_jobs.features.schedules.commands import command_job, require_command, words_of
 from django_jobs.features.schedules.timing import Cron, Interval, Timing, as_datetime, as_slot
+
+logger = logging.getLogger("django_jobs")
 
 declared: list[Schedule] = []
 
 
 class Plan(NamedTuple):
-    """A schedule that has been found sound."""
+    """A validated schedule."""
 
     name: str
     former_names: tuple[str, ...]
@@ -47,10 +51,10 @@ class Schedule:
         self.name = origin if name is None else name
         self._work, self._given, self._options = work, given, options
         self._former_names: tuple[str, ...] = ()
-        with suppress(ValueError, InvalidJob):  # plan() meets it again.
+        with suppress(ValueError, InvalidJob):  # plan() raises the same error later.
             if isinstance(work, Composite):
                 self._work = work.repeatable()
-            resolved = self._resolved()  # A command's job must be declared in every process.
+            resolved = self._resolved()  # This also declares a command's job, which every process needs.
             if name is None:
                 self._take_name_of(resolved)
 
@@ -62,13 +66,13 @@ class Schedule:
             return command_job(words_of(self._work))
         if isinstance(self._work, Composite):
             return self._work
-        # A job that needs no arguments may be given bare.
+        # A job that needs no arguments may be passed without .job() or ().
         if hasattr(self._work, "_meta") and (isinstance(self._work, type) or not hasattr(self._work, "_bound")):
             return self._work.options().job()  # type: ignore[no-any-return]
         return as_bound(self._work)
 
     def _take_name_of(self, work: BoundJob | Composite) -> None:
-        """Never from its arguments or timing: a deploy that changed those would make a second schedule."""
+        """Name the schedule after its job. The name omits arguments and timing, so that a deploy may change them."""
         if isinstance(self._work, str):
             self.name = f"manage.py {words_of(self._work)[0]}"
         elif isinstance(work, Composite) and work.name:
@@ -77,7 +81,7 @@ class Schedule:
             self.name, self._former_names = first.name, first.definition.aliases
 
     def plan(self) -> Plan:
-        """Raises InvalidSchedule."""
+        """Validate the schedule and return its plan, or raise InvalidSchedule."""
         try:
             return self._plan()
         except Exception as error:  # A limit's key function may raise anything.
@@ -112,7 +116,7 @@ class Schedule:
         )
 
     def slots_between(self, start: datetime, end: datetime) -> list[datetime]:
-        """Its slots after `start`, up to and including `end`, in UTC. It reads no clock and no database."""
+        """Return the run times after `start`, up to and including `end`, in UTC. This reads no clock or database."""
         first, last = (as_slot(timezone.make_aware(at) if timezone.is_naive(at) else at) for at in (start, end))
         return list(map(as_datetime, self.plan().timing.between(first, last)))
 
@@ -150,14 +154,21 @@ def schedule(
     **options: Unpack[Options],
 ) -> Schedule:
     """Have the workers dispatch a job, a chain, a batch or a management command at set times. Call it in jobs.py."""
-    caller = sys._getframe(1)
+    caller: Any = inspect.currentframe().f_back  # type: ignore[union-attr]
     given = {"cron": cron, "every": every, "tz": tz, "catch_up": catch_up, "overlap": overlap}
     declared.append(Schedule(job, name, given, options, f"{caller.f_globals.get('__name__')}:{caller.f_lineno}"))
+    if apps.ready and not stand_ins:
+        logger.warning(
+            "No worker will run the schedule %r at %s, because schedule() was called after Django had started. "
+            "Call it at the top level of an app's jobs.py. To run a job once at a later time, dispatch it with delay=.",
+            declared[-1].name,
+            declared[-1].origin,
+        )
     return declared[-1]
 
 
 def require_workable(each: Schedule) -> None:
-    """The system check. A project whose default connection is sync has no workers, and expects no schedule to run."""
+    """Raise InvalidSchedule if no worker can run the schedule. Allow that if the whole project uses the sync driver."""
     if each.plan().runs_inline and not get_driver(get_settings().default).runs_inline:
         raise InvalidSchedule(
             f"The schedule {each.name!r} at {each.origin} uses a sync connection, which has no worker to run it. "

@@ -19,6 +19,8 @@ tenant = ContextVar("tenant", default=None)
 
 
 class TenantCarrier:
+    scopes_keys = True
+
     def capture(self):
         return tenant.get()
 

@@ -1,0 +1,3 @@
+from django_jobs import schedule
+
+schedule("check", every=3600)
