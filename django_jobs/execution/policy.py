@@ -1,14 +1,17 @@
 """A job's options at run time, and what they say about trying again."""
 
+import inspect
 import random
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import NamedTuple
+
+from asgiref.sync import iscoroutinefunction
 
 from django_jobs import parsing
 from django_jobs.core import clock
 from django_jobs.core.envelope import Envelope
-from django_jobs.core.options import OptionValues
+from django_jobs.core.options import Middleware, OptionValues
 from django_jobs.exceptions import Fail, JobTimeout
 from django_jobs.execution.errors import leaves
 
@@ -23,13 +26,24 @@ def default_backoff(attempt: int) -> float:
     return min(LONGEST_BACKOFF, FIRST_BACKOFF * 2.0 ** min(attempt - 1, 32) * random.uniform(0.75, 1.25))
 
 
+class PreparedMiddleware(NamedTuple):
+    function: Middleware
+    is_async: bool
+
+
+def _prepare(middleware: Middleware) -> PreparedMiddleware:
+    """An async middleware may be a function, a decorated function or an instance with an async __call__()."""
+    candidates = (middleware, inspect.unwrap(middleware), type(middleware).__call__)
+    return PreparedMiddleware(middleware, any(map(iscoroutinefunction, candidates)))
+
+
 class Policy:
     def __init__(self, options: OptionValues) -> None:
         self.options = options
         self.timeout: float | None = options["timeout"]
         self.runs_once: bool = options["tries"] == 1
         self.is_atomic: bool = options["atomic"]
-        self.middleware: tuple[Any, ...] = options["middleware"]
+        self.middleware = tuple(map(_prepare, options["middleware"]))
 
     def retry_delay(self, stored: Envelope, attempt: int, error: BaseException, consult: Consult) -> float | None:
         """Seconds until the try after this attempt, or None if there is none. `consult` runs the job's own code."""

@@ -7,7 +7,7 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
-from asgiref.sync import iscoroutinefunction, sync_to_async
+from asgiref.sync import sync_to_async
 from django.dispatch import Signal
 
 from django_jobs import signals
@@ -17,7 +17,6 @@ from django_jobs.core.definition import Definition
 from django_jobs.core.encryption import stored_arguments
 from django_jobs.core.envelope import printable
 from django_jobs.core.monitoring import sentry_support
-from django_jobs.core.options import Middleware
 from django_jobs.core.tracing import get_spans
 from django_jobs.db.transactions import all_or_none
 from django_jobs.exceptions import (
@@ -31,7 +30,7 @@ from django_jobs.exceptions import (
 )
 from django_jobs.execution.environment import Environment
 from django_jobs.execution.errors import type_name, without_message
-from django_jobs.execution.policy import Policy
+from django_jobs.execution.policy import Policy, PreparedMiddleware
 
 logger = logging.getLogger("django_jobs.job")
 
@@ -153,18 +152,18 @@ class Run:
             raise self.attempt.must_raise
         return self.encode_result(result) if self.encode_result else result
 
-    def _through(self, middleware: Sequence[Middleware], definition: Definition, job: Any) -> Any:
+    def _through(self, middleware: Sequence[PreparedMiddleware], definition: Definition, job: Any) -> Any:
         if not middleware:
             if self.around_handler or self.policy.is_atomic:
                 around = self.around_handler or _in_a_transaction
                 return around(partial(self._call, definition, job))
             return self._call(definition, job)
-        first = middleware[0]
+        first, is_async = middleware[0]
 
         def call_next(job: Any = job) -> Any:
             return self._through(middleware[1:], definition, job)
 
-        if any(map(iscoroutinefunction, (first, inspect.unwrap(first), type(first).__call__))):
+        if is_async:
             return self._awaited(first(job, sync_to_async(partial(self.environment.off_loop, call_next))))
         return first(job, call_next)
 
