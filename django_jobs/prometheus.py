@@ -29,7 +29,7 @@ except ImportError as error:
 _QUEUE_GAUGES = {
     "ready": ("ready_jobs", "Jobs that are due and wait for a worker."),
     "delayed": ("delayed_jobs", "Jobs that are not due yet."),
-    "running": ("running_jobs", "Jobs that workers hold."),
+    "running": ("running_jobs", "Jobs that workers have claimed."),
     "held": ("held_jobs", "Jobs that wait for a concurrency or rate limit."),
     "outbox": ("outbox_jobs", "Jobs in the database, on their way to the broker."),
     "failed": ("failed_jobs", "Failed jobs that are stored."),
@@ -41,10 +41,10 @@ _EDGES = [4.0**power for power in range(-4, 7)]  # From 4 ms to 68 minutes.
 
 
 class JobsCollector(Collector):
-    """Reads the stores at each scrape, so any process gives the same answer."""
+    """Reads the stores at each scrape, so every process returns the same figures."""
 
     def describe(self) -> list[Metric]:
-        return []  # Or registering it would read the stores.
+        return []  # Without this method, registering the collector would call collect().
 
     def collect(self) -> Iterator[Metric]:
         statuses = read_status()
@@ -58,7 +58,7 @@ class JobsCollector(Collector):
         for status in statuses:
             up.add_metric([status.name], status.up)
         yield up
-        if stored:  # Otherwise its zeros would be untrue.
+        if stored:  # While the database is down, the counts that come from it would be false zeros.
             yield from (*_depths(statuses), *stored)
 
 
@@ -78,7 +78,7 @@ for _alias in connections:
 
 def _depths(statuses: list[ConnectionStatus]) -> Iterator[Metric]:
     labels = ["connection", "queue"]
-    wait = GaugeMetricFamily("django_jobs_queue_oldest_wait_seconds", "Of the oldest job that is due.", labels=labels)
+    wait = GaugeMetricFamily("django_jobs_queue_oldest_wait_seconds", "Wait of the oldest due job.", labels=labels)
     gauges = {
         field: GaugeMetricFamily(f"django_jobs_queue_{name}", meaning, labels=labels)
         for field, (name, meaning) in _QUEUE_GAUGES.items()
@@ -112,12 +112,14 @@ def _queue_totals() -> Iterator[Metric]:
 
 
 def _job_totals() -> Iterator[Metric]:
-    # Not "job", a label that Prometheus keeps for the target.
+    # The label is not called "job", because Prometheus reserves that name for the scrape target.
     runs = CounterMetricFamily("django_jobs_job_runs", "Runs, by outcome.", labels=["name", "outcome"])
     times = HistogramMetricFamily("django_jobs_job_run_seconds", "How long runs took.", labels=["name"])
     for row in JobMetric.objects.filter(seconds=TOTAL.seconds):
         _add_outcomes(runs, [row.name], row)
-        buckets = zip(map(str, _EDGES), histogram.counts_up_to(histogram.unpack(row.histogram), _EDGES), strict=True)
+        buckets = zip(
+            map(str, _EDGES), histogram.counts_up_to(histogram.from_bytes(row.histogram), _EDGES), strict=True
+        )
         times.add_metric([row.name], [*buckets, ("+Inf", row.succeeded + row.retried + row.failed)], row.run_sum)
     yield from (runs, times)
 

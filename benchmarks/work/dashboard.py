@@ -71,7 +71,7 @@ def fill_metrics():
     QueueMetric.objects.bulk_create(
         QueueMetric(queue=queue, **waits, **each) for queue in QUEUES for each in buckets(QUEUE_TIERS)
     )
-    times = histogram.pack(histogram.of(number / 100 for number in range(1, 911)))
+    times = histogram.to_bytes(histogram.of(number / 100 for number in range(1, 911)))
     names = [f"shop.job{number}" for number in range(JOB_TYPES)]
     JobMetric.objects.bulk_create(
         JobMetric(name=name, histogram=times, **each) for name in names for each in buckets(JOB_TIERS)

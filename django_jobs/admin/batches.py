@@ -27,7 +27,7 @@ TONES: dict[int, str] = dict.fromkeys(State, "idle") | {
 
 
 class BatchAdmin(ListAdmin):
-    """Lists the outermost batches and chains. An action reaches those inside them too."""
+    """Lists the outermost batches and chains. An action also applies to those nested inside them."""
 
     list_display = ("title", "status", "bar", "total", "failed", "age")
     list_display_links = ("title",)
@@ -38,7 +38,7 @@ class BatchAdmin(ListAdmin):
     actions = ("retry_selected", "cancel_selected")
 
     def has_delete_permission(self, request: HttpRequest, obj: Batch | None = None) -> bool:
-        return False  # Its jobs need it. Pruning deletes it once they do not.
+        return False  # A batch's jobs need its row. Pruning deletes the row after they have ended.
 
     def has_retry_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("django_jobs.retry_failedjob")
@@ -78,8 +78,8 @@ class BatchAdmin(ListAdmin):
         self.require_view(request)
         if not (flow := self._find(request, object_id)):
             return self.go_back(request, self.link(request, Batch, "changelist"))
-        # As a list. Given a subquery, the planner reads every failed job in the hope of an early match.
-        troubled = list(flow.with_descendants().filter(failed__gt=0).values_list("id", flat=True)[:500])
+        # Pass the ids as a list. With a subquery, the planner may scan every failed job.
+        with_failures = list(flow.with_descendants().filter(failed__gt=0).values_list("id", flat=True)[:500])
         outer = flow.path.strip("/").split("/")[-2:-1]
         return self.render(
             request,
@@ -89,7 +89,7 @@ class BatchAdmin(ListAdmin):
             outer_url=outer and self.link(request, Batch, "change", *outer),
             created=formats.when(flow.created_at),
             finished=formats.when(flow.finished_at),
-            has_failed_jobs=FailedJob.objects.filter(batch_id__in=troubled).exists(),
+            has_failed_jobs=FailedJob.objects.filter(batch_id__in=with_failures).exists(),
             can_retry=self.has_retry_permission(request),
             can_cancel=self.has_cancel_permission(request),
         )
@@ -158,7 +158,7 @@ def _status(flow: Batch) -> tuple[str, Any]:
 
 
 def _segments(flow: Batch) -> list[tuple[str, str, str]]:
-    """The tone, start and width of each part of its progress bar."""
+    """Return the colour, start and width of each part of the progress bar."""
     segments, start = [], 0.0
     for tone, count in (("good", flow.succeeded), ("bad", flow.failed), ("idle", flow.skipped)):
         if count:

@@ -1,4 +1,4 @@
-"""The geometry of the charts. Shapes stretch with the page, and labels are placed by percentages so as not to."""
+"""The geometry of the charts. Shapes stretch with the page. Labels are placed by percentage, and keep their size."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -40,7 +40,7 @@ def charts_of(points: Sequence[Point], span: str) -> list[dict[str, Any]]:
 
 def _throughput(points: Sequence[Point]) -> dict[str, Any]:
     now = timestamp()
-    # The last bucket is still filling. Its first moments say too little to scale up.
+    # The last bucket has not ended. Divide by at least a sixth of its length, or its first jobs would cause a spike.
     minutes = [min(point.seconds, max((now - point.at) / 1000, point.seconds / 6)) / 60 for point in points]
     rates = [point.succeeded / length for point, length in zip(points, minutes, strict=True)]
     top, axis = _value_axis(max(rates), _round_step(max(rates), 0.01), formats.compact)
@@ -122,7 +122,7 @@ def _columns(names: Sequence[str], notes: Sequence[str]) -> list[tuple[str, str]
 
 
 def _bars(bottoms: Sequence[float], tops: Sequence[float], top: float) -> str:
-    """In a box of 100 by 100. The smallest value still shows."""
+    """Return an SVG path of bars, in a box of 100 by 100. Even the smallest value gets a visible bar."""
     width = 100 / len(tops)
     return "".join(
         f"M{index * width:.2f} {100 - 100 * low / top:.1f}v-{max(1, 100 * (high - low) / top):.1f}"
@@ -133,7 +133,7 @@ def _bars(bottoms: Sequence[float], tops: Sequence[float], top: float) -> str:
 
 
 def _line(values: Values, top: float) -> str:
-    """It breaks where nothing was measured, and a lone value is a dot."""
+    """Return an SVG path of a line, with a gap where nothing was measured. A single value becomes a dot."""
     runs = (run for is_gap, run in groupby(enumerate(values), lambda item: item[1] is None) if not is_gap)
     return "".join(
         "M" + "L".join(f"{100 * (x + 0.5) / len(values):.2f} {100 - 100 * (y or 0) / top:.1f}" for x, y in run) + "h0"

@@ -1,4 +1,4 @@
-"""What a failed job's page shows, from its stored text alone."""
+"""Builds the content of a failed job's page from its stored text."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from django_jobs.models import FailedJob
 from django_jobs.operations.arguments import readable
 from django_jobs.operations.masking import MASK, mask_urls
 
-_LINKS_AN_ARGUMENT = 20
+_LINKS_PER_ARGUMENT = 20
 _LIBRARY_FRAME = re.compile(r'[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3|File "<', re.IGNORECASE)
 
 
@@ -66,9 +66,9 @@ def describe(failed: FailedJob, site: AdminSite, request: HttpRequest) -> dict[s
 
 
 def _links(value: Any, text: str, site: AdminSite, request: HttpRequest) -> list[tuple[str, str]]:
-    """Only for objects that the text shows too, or a link would give away a masked key."""
+    """Return links to the model instances that `text` shows. A link to a masked one would reveal its key."""
     links = {}
-    for model, key, alias, stored in islice(subjects_in(value), _LINKS_AN_ARGUMENT):
+    for model, key, alias, stored in islice(subjects_in(value), _LINKS_PER_ARGUMENT):
         [(_name, own_text)] = readable({"": stored})
         if own_text and own_text in text and MASK not in own_text and alias == router.db_for_write(model):
             try:
@@ -83,7 +83,7 @@ def _lines(traceback: str) -> list[tuple[str, str]]:
 
 
 def _classified(lines: list[str]) -> Iterator[tuple[str, str]]:
-    """The project's own frames stand out from those of libraries."""
+    """Yield each line of a traceback with its CSS classes, which highlight the project's own frames."""
     frame = ""
     for line in lines:
         if line.startswith('  File "'):

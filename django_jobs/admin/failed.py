@@ -47,7 +47,7 @@ class FailedJobAdmin(ListAdmin):
     )
     search_fields = ("job_id__startswith", "name", "exception")
     search_help_text = _("Searches job ids, names and exceptions.")
-    # The second takes the name of Django's own action, which would load every row, and so replaces it.
+    # delete_selected replaces Django's action of that name, which would load every row.
     actions = ("retry_selected", "delete_selected")
 
     def has_retry_permission(self, request: HttpRequest) -> bool:
@@ -58,7 +58,7 @@ class FailedJobAdmin(ListAdmin):
         return rows.annotate(exception_head=Left("exception", _SUMMARY_LENGTH + 1))
 
     def get_ordering(self, request: HttpRequest) -> tuple[str, ...]:
-        """Newest first, in words that hold the planner to the index of a filter."""
+        """Order by newest first. Naming the filtered column makes the planner use that column's index."""
         chosen = [column for column in _INDEXED if len(request.GET.getlist(column)) == 1]
         if chosen:
             return f"-{chosen[0]}", "-id"
@@ -143,7 +143,7 @@ class FailedJobAdmin(ListAdmin):
 
     @admin.action(description=_("Retry selected failed jobs"), permissions=["retry"])
     def retry_selected(self, request: HttpRequest, queryset: Rows) -> HttpResponse | None:
-        if _is_across(request):
+        if _selects_all(request):
             return self._once_confirmed(request, queryset, retry_and_report, title=_("Retry failed jobs"))
         retry_and_report(request, queryset)
         return None
@@ -165,7 +165,7 @@ class FailedJobAdmin(ListAdmin):
         fields = [
             ("action", "delete_selected" if context.get("deletes") else "retry_selected"),
             ("index", "0"),
-            ("select_across", "1" if _is_across(request) else "0"),
+            ("select_across", "1" if _selects_all(request) else "0"),
             ("next", request.POST.get("next", "")),
             ("up_to", str(failed_so_far())),
             *((ACTION_CHECKBOX_NAME, key) for key in request.POST.getlist(ACTION_CHECKBOX_NAME)),
@@ -206,6 +206,6 @@ class FailedJobAdmin(ListAdmin):
         )
 
 
-def _is_across(request: HttpRequest) -> bool:
-    # As Django's action form reads it.
+def _selects_all(request: HttpRequest) -> bool:
+    # Parse the field in the same way as Django's action form.
     return BooleanField().to_python(request.POST.get("select_across")) or False

@@ -14,7 +14,7 @@ NOTHING = "\N{EN DASH}"
 
 
 def number(value: float | None, cap: int = 0) -> str:
-    """With a `cap`, a value above it stands for any larger one."""
+    """Format a number. A value above `cap` is shown as the cap with a plus sign."""
     if value is None:
         return NOTHING
     if cap and value > cap:
@@ -54,7 +54,7 @@ def relative(moment: datetime) -> str:
 
 
 def when(moment: datetime | None) -> dict[str, Any] | None:
-    """For the template time.html."""
+    """Return the context for the template time.html."""
     return {"at": moment, "words": relative(moment)} if moment else None
 
 
@@ -67,6 +67,6 @@ def from_timestamp(milliseconds: Any) -> datetime | None:
 
 
 def split_name(name: str) -> dict[str, str]:
-    """For the template name.html, which plays a job's module down."""
+    """Return the context for the template name.html, which shows a job's module in a fainter colour."""
     module, dot, own = ("", "", name) if " " in name else name.rpartition(".")
     return {"module": module + dot, "own": own}

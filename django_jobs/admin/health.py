@@ -1,4 +1,4 @@
-"""Judges the queues: a word for each, and one line for them all."""
+"""Works out the state of each queue, and the summary at the top of the overview."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -42,7 +42,7 @@ def state_of(connection: ConnectionStatus, queue: QueueStatus, rate: float) -> F
 
 
 def time_to_clear(queue: QueueStatus, rate: float) -> str:
-    """For the jobs that are ready now, at the last minute's pace."""
+    """Return how long the ready jobs will take, at the rate of the last minute."""
     if not queue.ready:
         return formats.NOTHING
     if queue.paused or not queue.workers:
@@ -53,13 +53,13 @@ def time_to_clear(queue: QueueStatus, rate: float) -> str:
     return _("over %s") % words if 0 < queue.cap < queue.ready else words
 
 
-def findings(statuses: Sequence[ConnectionStatus], failed_lately: int) -> list[Finding]:
-    """The worst first, and never none."""
+def findings(statuses: Sequence[ConnectionStatus], recent_failures: int) -> list[Finding]:
+    """Return the problems, worst first. If there are none, return one finding that says so."""
     found = [finding for connection in statuses for finding in _problems(connection)]
-    if failed_lately:
-        text = ngettext("%s job failed in the last hour.", "%s jobs failed in the last hour.", failed_lately)
+    if recent_failures:
+        text = ngettext("%s job failed in the last hour.", "%s jobs failed in the last hour.", recent_failures)
         text += "" if found else " " + _("No queue is behind.")
-        found.append(Finding("warn", text % formats.number(failed_lately, COUNT_CAP), is_about_failures=True))
+        found.append(Finding("warn", text % formats.number(recent_failures, COUNT_CAP), is_about_failures=True))
     if found:
         return sorted(found, key=lambda finding: finding.tone != "bad")
     if any(queue.workers for connection in statuses for queue in connection.queues):

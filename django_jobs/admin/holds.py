@@ -27,7 +27,7 @@ class HoldAdmin(ListAdmin):
         return queryset.filter(Q(job_id=term) | Q(key=term) | Q(name=term)) if term else queryset, False
 
     def has_delete_permission(self, request: HttpRequest, obj: Hold | None = None) -> bool:
-        return False  # Django's own action would invite no waiter.
+        return False  # Django's delete action would not unblock the jobs that wait for the key.
 
     def has_clear_permission(self, request: HttpRequest) -> bool:
         return super().has_delete_permission(request)

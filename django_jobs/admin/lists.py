@@ -20,7 +20,7 @@ _MOST_CHOICES = 100
 
 
 def capped_count(rows: QuerySet[Any]) -> int:
-    """COUNT_CAP + 1 stands for any number above the cap."""
+    """Count the rows, but stop at COUNT_CAP + 1."""
     return rows.order_by().values("pk")[: COUNT_CAP + 1].count()
 
 
@@ -32,7 +32,7 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
     @cached_property
     def _found(self) -> int:
         rows: Any = self.object_list
-        return int(rows.values("pk")[: COUNT_CAP + 1].count())  # In its order, which is that of an index.
+        return int(rows.values("pk")[: COUNT_CAP + 1].count())  # The ordering is kept, so that an index is used.
 
     @cached_property
     def count(self) -> int:
@@ -44,7 +44,7 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
 
 
 class IndexedValuesFilter(admin.AllValuesFieldListFilter):
-    """For a column that has an index together with the id."""
+    """A filter for a column that has an index on (column, id). It reads its choices from that index."""
 
     def __init__(self, field: Any, request: Any, params: Any, model: Any, model_admin: Any, field_path: str) -> None:
         super().__init__(field, request, params, model, model_admin, field_path)
@@ -57,12 +57,12 @@ class IndexedValuesFilter(admin.AllValuesFieldListFilter):
         chosen = request.GET.getlist(self.field_path)
         if len(chosen) != 1 or len(self.used_parameters) != 1:
             return super().queryset(request, queryset)
-        # As a range. Given an equality, the planner may walk the primary key through a million newer rows.
+        # Filter by a range. With an equality, the planner may scan the primary key through a million newer rows.
         return queryset.filter(**{f"{self.field_path}__range": chosen * 2})
 
 
 class GroupFilter(IndexedValuesFilter):
-    """Shows only once a link has chosen a group."""
+    """A filter that appears only after the user has followed a link to one group of failures."""
 
     def values(self, table: str, column: str) -> list[str]:
         return []
@@ -76,7 +76,7 @@ class GroupFilter(IndexedValuesFilter):
 
 
 class SearchDepthFilter(admin.SimpleListFilter):
-    """Shows during a search, to lift its bound. The search itself reads it."""
+    """A filter that appears during a search, and can extend it to all rows. get_search_results() applies it."""
 
     title = _("search depth")
     parameter_name = "depth"
@@ -102,7 +102,7 @@ class ListAdmin(PageAdmin):
     list_per_page = 50
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
-        """Django allows any column, and a filter on an envelope would spell out its masked secrets."""
+        """Allow only listed columns. Otherwise a user could guess masked secrets by filtering on the envelope."""
         filtered = [each[0] if isinstance(each, tuple) else each for each in self.list_filter]
         allowed = ("id", "job_id", "batch_id", "connection", SearchDepthFilter.parameter_name, *filtered)
         column, _separator, comparison = lookup.partition("__")

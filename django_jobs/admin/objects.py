@@ -33,7 +33,7 @@ class JobsMixin(admin.ModelAdmin):  # type: ignore[type-arg]
         obj: Any = context.get("original")
         is_a_page = obj is not None and not context.get("is_popup")
         if is_a_page and isinstance(response, TemplateResponse) and (jobs := self._jobs_of(request, obj)):
-            # Around whichever template the model has, so that a project's own keeps working.
+            # Extend the template that the admin chose, so that a project's own template keeps working.
             base = response.resolve_template(response.template_name)
             response.template_name = "django_jobs/admin/object.html"
             response.context_data = {**(response.context_data or {}), "jobs_base": base, "object_jobs": jobs}

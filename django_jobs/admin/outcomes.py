@@ -60,7 +60,7 @@ def _report(request: HttpRequest, count: int, flag: int, text: str, subject: str
         report_gone(request)
         return
     messages.success(request, text)
-    # One entry, however many jobs.
+    # One log entry covers all the jobs.
     log(request, FailedJob, text, subject, flag)
 
 

@@ -38,19 +38,21 @@ class OverviewAdmin(PageAdmin):
         self.require_view(request)
         span = request.GET.get("span", "") if request.GET.get("span") in _SPANS else "hour"
         only = {key: UNSTORABLE.sub("", request.GET[key]) for key in ("connection", "queue") if request.GET.get(key)}
-        statuses, paces, summaries = read_status(at_a_glance=True), rates(), by_job(span)
-        failed_lately = capped_count(FailedJob.objects.filter(failed_at__gte=timezone.now() - timedelta(hours=1)))
+        statuses, queue_rates, summaries = read_status(at_a_glance=True), rates(), by_job(span)
+        recent_failures = capped_count(FailedJob.objects.filter(failed_at__gte=timezone.now() - timedelta(hours=1)))
         queues = [(connection, queue) for connection in statuses for queue in connection.queues]
-        found = [*self._removed(), *health.findings(statuses, failed_lately)]
+        found = [*self._removed(), *health.findings(statuses, recent_failures)]
         found = [finding for finding in found if finding.tone in ("bad", "warn")] or found
         return self.render(
             request,
             "overview",
             title=_("Overview"),
             findings=[(finding, self._leads_to(request, finding)) for finding in found],
-            tiles=self._tiles(request, statuses, sum(paces.values()), failed_lately),
-            queues=[self._row(request, *each, paces.get((each[0].name, each[1].name), 0), span) for each in queues],
-            has_held=any(queue.held for connection in statuses for queue in connection.queues),
+            tiles=self._tiles(request, statuses, sum(queue_rates.values()), recent_failures),
+            queues=[
+                self._row(request, *each, queue_rates.get((each[0].name, each[1].name), 0), span) for each in queues
+            ],
+            has_blocked=any(queue.held for connection in statuses for queue in connection.queues),
             has_outbox=any(queue.outbox for _connection, queue in queues),
             is_capped=any(queue.cap for _connection, queue in queues),
             can_pause=self.may(request, "pause_queue"),

@@ -33,7 +33,7 @@ _TABS = (
 
 
 def link(site: admin.AdminSite, request: HttpRequest, model: type[Model], view: str, *args: Any, **query: Any) -> str:
-    """Empty if the site lacks the model's pages, or this user may not see them."""
+    """Return the URL of a page, or "" if the site lacks the model's pages or the user may not see them."""
     if not (site.is_registered(model) and site.get_model_admin(model).has_view_permission(request)):
         return ""
     url = reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_{view}", args=args, current_app=site.name)
@@ -58,7 +58,7 @@ def posted(request: HttpRequest, name: str) -> str:
 
 
 def page_number(request: HttpRequest, size: int) -> int:
-    """From 1. Pages reach as far as counts do."""
+    """Return the requested page number, from 1 up to the last page within COUNT_CAP rows."""
     text = request.GET.get("p", "")
     return max(1, min(int(text), COUNT_CAP // size)) if text.isdecimal() and len(text) < 10 else 1
 
@@ -100,7 +100,7 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return route
 
     def action(self, name: str, codename: str, act: Callable[[HttpRequest], None]) -> URLPattern:
-        """The route of a button."""
+        """Return the route for a button, which checks the permission and reports errors as messages."""
 
         def view(request: HttpRequest) -> HttpResponse:
             if request.method != "POST":
@@ -140,7 +140,7 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         shared = {
             "opts": self.opts,
             "cl": {"opts": self.opts},  # For the breadcrumbs of Django's list template.
-            "actions_on_top": True,  # Or that template adds an inline style.
+            "actions_on_top": True,  # Without this, that template adds an inline style.
             "original": context["title"],
             "subtitle": None,
             "has_view_permission": True,
@@ -149,6 +149,6 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             "here": request.get_full_path(),
         }
         if "X-Jobs-Refresh" in request.headers:
-            shared["messages"] = ()  # They are for the next page that someone opens.
+            shared["messages"] = ()  # Keep the messages for the next page that the user opens.
         context = self.admin_site.each_context(request) | shared | context
         return TemplateResponse(request, f"django_jobs/admin/{template}.html", context)

@@ -19,13 +19,13 @@ from django_jobs.operations.status import LOW_CAP, ConnectionStatus, QueueStatus
 
 _PAGE = 50
 _IN_NO_QUEUE = {
-    "limited": (_("Held by a limit"), waiting.held_by_limits),
+    "limited": (_("Blocked by a limit"), waiting.held_by_limits),
     "turn": (_("Waiting for their turn"), waiting.awaiting_their_turn),
 }
 
 
-class Shelf(NamedTuple):
-    """One list of a queue's jobs."""
+class Tab(NamedTuple):
+    """The jobs of one queue that are in one state, such as ready or delayed."""
 
     connection: ConnectionStatus
     queue: QueueStatus
@@ -51,42 +51,42 @@ class QueuedJobAdmin(PageAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         self.require_view(request)
-        shelves, state = _shelves(), request.GET.get("state", "")
-        shelf = None if state in _IN_NO_QUEUE else _choose(shelves, request)
+        tabs, state = _tabs(), request.GET.get("state", "")
+        tab = None if state in _IN_NO_QUEUE else _choose(tabs, request)
         number = page_number(request, _PAGE)
         skip = (number - 1) * _PAGE
         notes: list[tuple[str, str]] = []
-        if shelf:
-            jobs, notes = _read(shelf, skip)
+        if tab:
+            jobs, notes = _read(tab, skip)
         else:
             jobs = _IN_NO_QUEUE[state][1](skip, _PAGE + 1) if state in _IN_NO_QUEUE else []
         has_more = len(jobs) > _PAGE
         if has_more and skip + _PAGE >= COUNT_CAP:
             has_more, notes = False, [("idle", _("Only the first %s are listed.") % formats.number(COUNT_CAP))]
-        queues = {(each.connection.name, each.queue.name): each.queue for each in shelves}
+        queues = {(each.connection.name, each.queue.name): each.queue for each in tabs}
         return self.render(
             request,
             "waiting",
             title=_("Waiting jobs"),
-            shelf=shelf,
-            queues=[_queue_choice(place, shelves, shelf) for place in queues],
+            tab=tab,
+            queues=[_queue_choice(place, tabs, tab) for place in queues],
             elsewhere=[(label, f"?state={key}", key == state) for key, (label, _read) in _IN_NO_QUEUE.items()],
             states=[
-                (each.label, formats.number(each.jobs, each.queue.cap), f"?{urlencode(each.query)}", each is shelf)
-                for each in shelves
-                if shelf and each.queue is shelf.queue
+                (each.label, formats.number(each.jobs, each.queue.cap), f"?{urlencode(each.query)}", each is tab)
+                for each in tabs
+                if tab and each.queue is tab.queue
             ],
             notes=notes,
-            rows=[self._row(request, job, shelf, queues.get((job.connection, job.queue))) for job in jobs[:_PAGE]],
+            rows=[self._row(request, job, tab, queues.get((job.connection, job.queue))) for job in jobs[:_PAGE]],
             pager=pager(request, number, has_more=has_more),
             can_run=self.may(request, "run_queuedjob"),
             can_cancel=self.may(request, "cancel_queuedjob"),
         )
 
     def _row(
-        self, request: HttpRequest, job: waiting.WaitingJob, shelf: Shelf | None, queue: QueueStatus | None
+        self, request: HttpRequest, job: waiting.WaitingJob, tab: Tab | None, queue: QueueStatus | None
     ) -> dict[str, Any]:
-        state = shelf.state if shelf else ""
+        state = tab.state if tab else ""
         if job.limit:
             url = self.link(request, Hold, "changelist", q=job.limit.key)
         else:
@@ -99,7 +99,7 @@ class QueuedJobAdmin(PageAdmin):
             "url": url,
             "due": formats.when(formats.from_timestamp(job.due_at)) if is_due else None,
             "is_runnable": job.handle and not is_due and not job.has_ended,
-            "is_cancellable": job.handle or not shelf,
+            "is_cancellable": job.handle or not tab,
         }
 
     def run_now(self, request: HttpRequest) -> None:
@@ -116,39 +116,39 @@ class QueuedJobAdmin(PageAdmin):
             _report_gone(request)
 
 
-def _shelves() -> list[Shelf]:
+def _tabs() -> list[Tab]:
     statuses = read_status(at_a_glance=True)
     for name, store in waiting.removed_connections().items():
         counts = {queue: store.stats_up_to(queue, LOW_CAP)[0] for queue in store.queues()}
         statuses.append(ConnectionStatus(name, queues=[QueueStatus(queue, *counts[queue]) for queue in counts]))
         for queue in statuses[-1].queues:
             queue.cap = LOW_CAP
-    shelves = []
+    tabs = []
     for connection in statuses:
         for queue in connection.queues:
-            shelves.append(Shelf(connection, queue, "ready", _("Ready"), queue.ready))
-            shelves.append(Shelf(connection, queue, "delayed", _("Delayed"), queue.delayed))
+            tabs.append(Tab(connection, queue, "ready", _("Ready"), queue.ready))
+            tabs.append(Tab(connection, queue, "delayed", _("Delayed"), queue.delayed))
             if queue.outbox:
-                held = _store(connection.name, "outbox").stats_up_to(queue.name, queue.cap or queue.outbox)[0]
-                shelves.append(Shelf(connection, queue, "outbox", _("Outbox"), held.ready))
-                if held.delayed:
-                    shelves.append(Shelf(connection, queue, "outbox-delayed", _("Outbox, delayed"), held.delayed))
-    return shelves
+                in_outbox = _store(connection.name, "outbox").stats_up_to(queue.name, queue.cap or queue.outbox)[0]
+                tabs.append(Tab(connection, queue, "outbox", _("Outbox"), in_outbox.ready))
+                if in_outbox.delayed:
+                    tabs.append(Tab(connection, queue, "outbox-delayed", _("Outbox, delayed"), in_outbox.delayed))
+    return tabs
 
 
-def _choose(shelves: list[Shelf], request: HttpRequest) -> Shelf | None:
-    """The first with jobs, among those that the address allows."""
+def _choose(tabs: list[Tab], request: HttpRequest) -> Tab | None:
+    """Return the tab that the URL asks for. If several match, prefer the first that has jobs."""
     wanted = {key: value for key in ("connection", "queue", "state") if (value := request.GET.get(key))}
     place = {key: value for key, value in wanted.items() if key != "state"}
     for conditions in (wanted, place):
-        if matching := [shelf for shelf in shelves if conditions.items() <= shelf.query.items()]:
-            return next((shelf for shelf in matching if shelf.jobs), matching[0])
+        if matching := [tab for tab in tabs if conditions.items() <= tab.query.items()]:
+            return next((tab for tab in matching if tab.jobs), matching[0])
     return None
 
 
-def _queue_choice(place: tuple[str, str], shelves: list[Shelf], chosen: Shelf | None) -> dict[str, Any]:
-    own = [shelf for shelf in shelves if (shelf.connection.name, shelf.queue.name) == place]
-    total, cap = sum(shelf.jobs or 0 for shelf in own), own[0].queue.cap
+def _queue_choice(place: tuple[str, str], tabs: list[Tab], chosen: Tab | None) -> dict[str, Any]:
+    own = [tab for tab in tabs if (tab.connection.name, tab.queue.name) == place]
+    total, cap = sum(tab.jobs or 0 for tab in own), own[0].queue.cap
     return {
         "connection": place[0],
         "name": place[1],
@@ -158,16 +158,16 @@ def _queue_choice(place: tuple[str, str], shelves: list[Shelf], chosen: Shelf | 
     }
 
 
-def _read(shelf: Shelf, skip: int) -> tuple[list[waiting.WaitingJob], list[tuple[str, str]]]:
-    """The jobs, and what the page must say about them."""
+def _read(tab: Tab, skip: int) -> tuple[list[waiting.WaitingJob], list[tuple[str, str]]]:
+    """Return one page of jobs, and any notices to show above them."""
     down = _("The connection “%(name)s” is down. %(error)s")
-    if not (shelf.connection.up or shelf.state.startswith("outbox")):
-        return [], [("bad", down % {"name": shelf.connection.name, "error": shelf.connection.error})]
-    store = _store(shelf.connection.name, shelf.state)
+    if not (tab.connection.up or tab.state.startswith("outbox")):
+        return [], [("bad", down % {"name": tab.connection.name, "error": tab.connection.error})]
+    store = _store(tab.connection.name, tab.state)
     try:
-        jobs = waiting.in_store(store, shelf.queue.name, delayed="delayed" in shelf.state, skip=skip, limit=_PAGE + 1)
+        jobs = waiting.in_store(store, tab.queue.name, delayed="delayed" in tab.state, skip=skip, limit=_PAGE + 1)
     except StoreUnavailable as error:
-        return [], [("bad", down % {"name": shelf.connection.name, "error": error})]
+        return [], [("bad", down % {"name": tab.connection.name, "error": error})]
     if store.abilities.shows_messages and type(store).waiting is not Driver.waiting:
         return jobs, []
     text = _("This broker counts its waiting jobs, but cannot list them all, nor run or cancel one.")

@@ -34,8 +34,8 @@ def reasons(job: WaitingJob, queue: QueueStatus | None, *, is_delayed: bool, is_
 def _limit(hold: Hold) -> str:
     words = {"name": hold.name, "size": hold.size, "period": formats.duration(hold.period / 1000)}
     if hold.period:
-        return _("Held by the rate limit “%(name)s”: %(size)s in %(period)s") % words
-    return _("Held by the concurrency limit “%(name)s”: %(size)s at a time") % words
+        return _("Blocked by the rate limit “%(name)s”: %(size)s in %(period)s") % words
+    return _("Blocked by the concurrency limit “%(name)s”: %(size)s at a time") % words
 
 
 def _turn(flow: Batch) -> Finding:

@@ -9,14 +9,18 @@ _NO_CHANGE = nullcontext()
 
 
 @cache
-def _import_sentry_support() -> ModuleType:
+def _import_sentry_support() -> ModuleType | None:
+    from sentry_sdk.consts import VERSION
+
+    if VERSION.startswith(("0.", "1.")):
+        return None  # These versions have no scopes of the kind that this package uses.
     from django_jobs.core import sentry
 
     return sentry
 
 
 def sentry_support() -> ModuleType | None:
-    """Return the module `core.sentry`, or None if the project does not use Sentry."""
+    """Return the module `core.sentry`, or None if the project does not use sentry-sdk 2 or later."""
     return _import_sentry_support() if "sentry_sdk" in sys.modules else None
 
 

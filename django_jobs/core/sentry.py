@@ -37,8 +37,8 @@ class JobScope:
     """The Sentry scope of one attempt. It starts as a copy of the thread's scope, so it has the project's tags."""
 
     def __init__(self, attempt: Attempt, *, inline: bool) -> None:
-        self._current = sentry_sdk.get_current_scope().fork()
-        self._isolation = scope = sentry_sdk.get_isolation_scope().fork()
+        self._current = sentry_sdk.Scope.get_current_scope().fork()
+        self._isolation = scope = sentry_sdk.Scope.get_isolation_scope().fork()
         scope.set_tags({"job_name": attempt.name, "queue": attempt.queue})
         scope.add_event_processor(_drop_variables)
         if not inline:  # An inline job is part of its caller's request, and keeps that request's trace.

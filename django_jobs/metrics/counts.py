@@ -1,4 +1,4 @@
-"""Sums that can be merged in any order, and the form in which a worker reports them."""
+"""Counts of runs, which can be merged in any order, and the report in which a worker stores them."""
 
 import json
 from dataclasses import dataclass, field
@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 from django_jobs.metrics import histogram
 
-MOST_NAMES = 1000  # Of queues, and of job types, in a report or a bucket.
-OTHER = "(other)"  # Stands for the rest.
+MOST_NAMES = 1000  # The most queues, and the most job types, that a report or a bucket counts separately.
+OTHER = "(other)"  # The name under which any further ones are counted.
 
 
 @dataclass(slots=True)
 class Counts:
-    """Its fields are the columns of a bucket."""
+    """Each field is a column of the metrics tables."""
 
     succeeded: int = 0
     retried: int = 0
@@ -48,17 +48,17 @@ class JobCounts(Counts):
     def add(self, other: Any) -> None:
         Counts.add(self, other)
         self.run_sum += other.run_sum
-        self.histogram += other.histogram if type(other) is JobCounts else histogram.unpack(other.histogram)
+        self.histogram += other.histogram if type(other) is JobCounts else histogram.from_bytes(other.histogram)
 
     def columns(self) -> dict[str, Any]:
-        return Counts.columns(self) | {"histogram": histogram.pack(self.histogram)}
+        return Counts.columns(self) | {"histogram": histogram.to_bytes(self.histogram)}
 
 
 C = TypeVar("C", bound=Counts)
 
 
 def entry(table: dict[str, C], name: str, kind: type[C]) -> C:
-    """The counts for a name, or those for all the rest once the table is full."""
+    """Return the counts for a name. If the name is new and the table is full, return the counts for OTHER."""
     if name not in table:
         name = name if len(table) < MOST_NAMES else OTHER
         table.setdefault(name, kind())
@@ -84,7 +84,7 @@ class Report:
     def loads(cls, text: str) -> "Report":
         queues, jobs = json.loads(text)
         for values in jobs.values():
-            values[-1] = histogram.unpack(bytes.fromhex(values[-1]))
+            values[-1] = histogram.from_bytes(bytes.fromhex(values[-1]))
         return cls(
             {name: QueueCounts(*values) for name, values in queues.items()},
             {name: JobCounts(*values) for name, values in jobs.items()},

@@ -1,4 +1,4 @@
-"""Reads names and due times off envelopes without parsing them, where their layout allows."""
+"""Finds an envelope's job name and due time by a text search, which is much faster than parsing its JSON."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,7 @@ def name_of(body: str) -> str:
 
 
 def times_by_name(bodies: Sequence[str], times: Sequence[float]) -> Mapping[str, Sequence[float]]:
-    """Ids have one length, so in nearly every envelope the name is where it is in the first."""
+    """Group run times by job name. Job ids have a fixed length, so the name nearly always starts at the same offset."""
     start = bodies[0].find(_NAME_KEY, 0, 100)
     if first := _NAME_MEMBER.match(bodies[0], start):
         member, end = first.group(), first.end()

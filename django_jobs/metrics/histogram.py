@@ -1,4 +1,7 @@
-"""Run times on a log scale. A histogram is one integer with a field for each bin, so that `+` merges two."""
+"""Histograms of run times, on a log scale.
+
+A histogram is one large integer, with 48 bits for the count of each bin. Adding two such integers merges them.
+"""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -7,8 +10,8 @@ from itertools import accumulate
 
 _BYTES = 6
 _BITS = 8 * _BYTES
-_STEP = 2**0.25  # So the middle of a bin is within 10% of all that it holds.
-# Each bin's upper edge in seconds, from a microsecond to some days. The last takes the rest.
+_STEP = 2**0.25  # With this ratio, every time in a bin is within 10% of the middle of the bin.
+# Each bin's upper edge in seconds, from a microsecond to some days. The last bin has no upper limit.
 EDGES = [*(_STEP**power for power in range(-80, 76)), math.inf]
 
 
@@ -23,33 +26,33 @@ def of(times: Iterable[float]) -> int:
     return histogram
 
 
-def pack(histogram: int) -> bytes:
-    """The number of the first bin in use, then the counts from there."""
+def to_bytes(histogram: int) -> bytes:
+    """Return the stored form: one byte for the index of the first bin in use, and then the counts from that bin on."""
     first = max(0, (histogram & -histogram).bit_length() - 1) // _BITS
     rest = histogram >> (first * _BITS)
     return bytes([first]) + rest.to_bytes((rest.bit_length() + 7) // 8, "little")
 
 
-def unpack(packed: bytes | memoryview) -> int:
-    packed = bytes(packed)
-    return int.from_bytes(packed[1:], "little") << (packed[0] * _BITS) if packed else 0
+def from_bytes(stored: bytes | memoryview) -> int:
+    stored = bytes(stored)
+    return int.from_bytes(stored[1:], "little") << (stored[0] * _BITS) if stored else 0
 
 
 def _cumulative(histogram: int) -> tuple[int, list[int]]:
-    packed = pack(histogram)
-    counts = (int.from_bytes(packed[at : at + _BYTES], "little") for at in range(1, len(packed), _BYTES))
-    return packed[0], list(accumulate(counts))
+    stored = to_bytes(histogram)
+    counts = (int.from_bytes(stored[at : at + _BYTES], "little") for at in range(1, len(stored), _BYTES))
+    return stored[0], list(accumulate(counts))
 
 
 def quantiles(histogram: int, *shares: float) -> list[float]:
-    """Of a histogram that is not empty."""
+    """Return the run time at each quantile, such as 0.95. The histogram must not be empty."""
     first, totals = _cumulative(histogram)
     bins = (first + bisect_left(totals, share * totals[-1]) for share in shares)
     return [EDGES[min(index, len(EDGES) - 2)] / math.sqrt(_STEP) for index in bins]
 
 
 def counts_up_to(histogram: int, edges: Iterable[float]) -> list[int]:
-    """Exact for powers of two, which are edges of bins."""
+    """Return how many runs took at most each edge. A count is exact if its edge is a power of two."""
     first, totals = _cumulative(histogram)
     bins = (bisect_left(EDGES, edge / math.sqrt(_STEP)) - first for edge in edges)
     return [totals[min(index, len(totals) - 1)] if index >= 0 and totals else 0 for index in bins]

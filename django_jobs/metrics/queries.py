@@ -9,7 +9,8 @@ from django_jobs import parsing
 from django_jobs.core.envelope import timestamp
 from django_jobs.db.access import translate_errors
 from django_jobs.metrics import histogram
-from django_jobs.metrics.tiers import JOB_TIERS, LATELY, QUEUE_TIERS, Tier
+from django_jobs.metrics.counts import JobCounts
+from django_jobs.metrics.tiers import JOB_TIERS, LAST_MINUTE, QUEUE_TIERS, Tier
 from django_jobs.models import JobMetric, QueueMetric
 
 
@@ -26,14 +27,14 @@ class Point(NamedTuple):
 class JobSummary(NamedTuple):
     name: str
     runs: int
-    failed: int  # For good.
+    failed: int  # Runs after which the job was not retried.
     failure_rate: float  # The share of runs that raised, retried or not.
     median: float
     p95: float
 
 
 def series(span: str, connection: str | None = None, queue: str | None = None) -> list[Point]:
-    """Evenly spaced, oldest first. The last bucket is still filling."""
+    """Return evenly spaced points, oldest first. The period of the last point has not ended yet."""
     tier = _tier(span, QUEUE_TIERS)
     last, width = tier.start(timestamp()), tier.seconds * 1000
     starts = range(last - tier.kept_for * 1000 + width, last + 1, width)
@@ -49,34 +50,31 @@ def series(span: str, connection: str | None = None, queue: str | None = None) -
 
 
 def by_job(span: str) -> list[JobSummary]:
-    """The busiest first. It reaches back to the start of a bucket, so up to a twelfth further than the span."""
+    """Return a summary of each job type, busiest first. It uses whole buckets, so it may cover a twelfth more time."""
     tier = _tier(span, JOB_TIERS)
     rows = JobMetric.objects.filter(seconds=tier.seconds, at__gte=tier.start(timestamp(-tier.kept_for)))
-    totals: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+    totals: defaultdict[str, JobCounts] = defaultdict(JobCounts)
     with translate_errors():
-        for name, succeeded, retried, failed, times in rows.values_list(
-            "name", "succeeded", "retried", "failed", "histogram"
-        ):
-            total = totals[name]
-            total[0] += succeeded + retried + failed
-            total[1] += retried
-            total[2] += failed
-            total[3] += histogram.unpack(times)
-    summaries = [
-        JobSummary(name, runs, failed, (retried + failed) / runs, *histogram.quantiles(merged, 0.5, 0.95))
-        for name, (runs, retried, failed, merged) in totals.items()
-    ]
+        for row in rows.values_list("name", *JobCounts.__dataclass_fields__, named=True):
+            totals[row.name].add(row)
+    summaries = [_summary(name, counts) for name, counts in totals.items()]
     return sorted(summaries, key=lambda summary: (-summary.runs, summary.name))
 
 
+def _summary(name: str, counts: JobCounts) -> JobSummary:
+    errors = counts.retried + counts.failed
+    runs = counts.succeeded + errors
+    return JobSummary(name, runs, counts.failed, errors / runs, *histogram.quantiles(counts.histogram, 0.5, 0.95))
+
+
 def rates() -> dict[tuple[str, str], float]:
-    """Jobs that succeeded or failed for good, a second, over the last minute or since they began to."""
+    """Return the jobs per second that each queue finished in the last minute, counted from its first job in it."""
     now = timestamp()
-    rows = QueueMetric.objects.filter(seconds=LATELY.seconds, at__gte=now - LATELY.kept_for * 1000)
+    rows = QueueMetric.objects.filter(seconds=LAST_MINUTE.seconds, at__gte=now - LAST_MINUTE.kept_for * 1000)
     grouped = rows.values_list("connection", "queue").annotate(Sum("succeeded"), Sum("failed"), Min("at"))
     with translate_errors():
         return {
-            (connection, queue): (succeeded + failed) / max(LATELY.seconds, (now - since) / 1000)
+            (connection, queue): (succeeded + failed) / max(LAST_MINUTE.seconds, (now - since) / 1000)
             for connection, queue, succeeded, failed, since in grouped
             if succeeded or failed
         }

@@ -1,4 +1,4 @@
-"""Counts one worker's runs in memory, a batch at a time, and flushes the sums."""
+"""Counts one worker's runs in memory, and writes the counts to the database every few seconds."""
 
 import threading
 from collections import defaultdict
@@ -14,20 +14,21 @@ from django_jobs.metrics.header_scan import due_of, name_of, times_by_name
 FLUSH_EVERY = 5
 
 _COLUMNS = {Ending.SUCCEEDED: "succeeded", Ending.RETRYING: "retried", Ending.FAILED: "failed"}
-_SAMPLE_EVERY = 64  # Of the jobs in a batch, which stood side by side in the queue and so waited alike.
+# Jobs that were fetched together waited about equally long, so the wait of only one in this many is read.
+_SAMPLE_EVERY = 64
 _MOST_UNBINNED = 10_000
 
 
 class Recorder:
-    """The supervisor's loop counts, and another thread flushes."""
+    """The supervisor's loop records runs, and another thread calls flush()."""
 
     def __init__(self, connection: str) -> None:
         self._connection = connection
         self._lock = threading.Lock()
         self._report = Report()
-        self._times: defaultdict[str, list[float]] = defaultdict(list)  # Binning many at once costs far less.
+        self._times: defaultdict[str, list[float]] = defaultdict(list)  # Run times that are not in a histogram yet.
         self._unbinned = 0
-        self._owes_rollup = False
+        self._needs_rollup = False
 
     def succeeded(self, messages: Sequence[Message], seconds: Sequence[float]) -> None:
         bodies, queues = [message.body for message in messages], [message.queue for message in messages]
@@ -75,7 +76,7 @@ class Recorder:
         self._unbinned = 0
 
     def flush(self, *, is_last: bool = False) -> None:
-        """Counts that cannot be stored are kept for the next time. With nothing to tell, it makes no query."""
+        """Store the counts, or keep them for the next flush if that fails. Makes no query if no job has run."""
         with self._lock:
             self._bin()
             report, self._report = self._report, Report()
@@ -87,6 +88,6 @@ class Recorder:
                     self._bin()
                     self._report.add(report)
                 raise
-            self._owes_rollup = True
-        if self._owes_rollup:
-            self._owes_rollup = not rollup.roll_up(at_once=is_last)
+            self._needs_rollup = True
+        if self._needs_rollup:
+            self._needs_rollup = not rollup.roll_up(at_once=is_last)

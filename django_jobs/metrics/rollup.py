@@ -1,13 +1,17 @@
-"""Workers only insert reports, so they never contend. One at a time adds everyone's to the buckets."""
+"""Adds the workers' reports to the time buckets.
+
+Each worker only inserts its reports, so workers never wait for each other. They take turns to do the roll-up.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from django_jobs.core.envelope import timestamp
+from django_jobs.db import sql
 from django_jobs.db.access import transact
 from django_jobs.metrics.counts import Counts, JobCounts, QueueCounts, Report, entry
-from django_jobs.metrics.tiers import JOB_TIERS, LATELY, QUEUE_TIERS, TOTAL, Tier
+from django_jobs.metrics.tiers import JOB_TIERS, LAST_MINUTE, QUEUE_TIERS, TOTAL, Tier
 from django_jobs.metrics.turns import take_turn
 from django_jobs.models import JobMetric, MetricReport, QueueMetric
 from django_jobs.models.paging import PAGE, pages
@@ -22,7 +26,7 @@ def submit(connection: str, report: Report, at: int | None = None) -> None:
 
 
 def roll_up(*, at_once: bool = False) -> bool:
-    """Whether no report is left."""
+    """Add waiting reports to the buckets, if it is this worker's turn. Return whether all of them were added."""
     return transact(lambda: _roll_up() if take_turn("metrics", 0 if at_once else _ROLL_UP_EVERY) else False)
 
 
@@ -30,11 +34,11 @@ def _roll_up() -> bool:
     rows = list(MetricReport.objects.order_by("id")[:_REPORTS_AT_ONCE])
     merged: defaultdict[tuple[str, int], Report] = defaultdict(Report)
     for row in rows:
-        merged[row.connection, LATELY.start(row.at)].add(Report.loads(row.counts))
+        merged[row.connection, LAST_MINUTE.start(row.at)].add(Report.loads(row.counts))
     queues: defaultdict[tuple[Tier, int, str], list[Mapping[str, Counts]]] = defaultdict(list)
     jobs: defaultdict[tuple[Tier, int], list[Mapping[str, Counts]]] = defaultdict(list)
     for (connection, at), report in merged.items():
-        for tier in (TOTAL, LATELY, *QUEUE_TIERS.values()):
+        for tier in (TOTAL, LAST_MINUTE, *QUEUE_TIERS.values()):
             queues[tier, tier.start(at), connection].append(report.queues)
         for tier in (TOTAL, *JOB_TIERS.values()):
             jobs[tier, tier.start(at)].append(report.jobs)
@@ -44,7 +48,7 @@ def _roll_up() -> bool:
         _add(JobMetric, JobCounts, "name", tables, tier, at=at)
     _delete(MetricReport, [row.id for row in rows])
     for model in (QueueMetric, JobMetric):
-        # Each roll-up may prune more than it can add.
+        # The limit is above the number of rows that one roll-up adds, so pruning keeps up.
         expired = model.objects.filter(prune_at__lt=timestamp()).values_list("id", flat=True)
         _delete(model, list(expired[: 20 * PAGE]))
     return len(rows) < _REPORTS_AT_ONCE
@@ -53,7 +57,7 @@ def _roll_up() -> bool:
 def _add(
     model: Any, kind: type[Counts], key: str, tables: list[Mapping[str, Counts]], tier: Tier, **bucket: Any
 ) -> None:
-    """Replaces the rows that change, which is two statements on any database."""
+    """Add counts to one bucket. Deleting and inserting the changed rows takes two statements on any database."""
     bucket["seconds"] = tier.seconds
     stored = {getattr(row, key): row for row in model.objects.filter(**bucket)}
     sums = {name: kind() for name in stored}
@@ -72,5 +76,4 @@ def _add(
 
 def _delete(model: Any, ids: list[int]) -> None:
     for page in pages(ids):
-        doomed = model.objects.filter(id__in=page)
-        doomed._raw_delete(doomed.db)
+        sql.execute(f"DELETE FROM {model._meta.db_table} WHERE id IN %s", list(page))

@@ -91,8 +91,8 @@ def test_the_in_memory_layer_is_refused_when_the_job_is_imported_late(project):
         (None, "user:1", "'user:1' is not a group"),
         (None, 7, "7 is not a group"),
         ({"n": 2**64}, "a", "64 bits"),
-        ({"n": float("nan")}, "a", "not fit for JSON"),
-        ({"n": object()}, "a", "not fit for JSON"),
+        ({"n": float("nan")}, "a", "cannot be serialized as JSON"),
+        ({"n": object()}, "a", "cannot be serialized as JSON"),
     ],
 )
 def test_what_no_client_could_get_is_refused_at_once(settings, data, to, text):

@@ -148,7 +148,7 @@ def test_jobs_that_wait_outside_a_queue_are_counted_and_checked(project):
 
     assert (queue["ready"], queue["held"]) == (2, 2)
     assert (audit().checked, audit().problems.total()) == (6, 4)
-    assert "Held by a limit" in superuser().get("/admin/django_jobs/overview/").text
+    assert "Blocked by a limit" in superuser().get("/admin/django_jobs/overview/").text
 
 
 @pytest.mark.stores("sqlite")

@@ -23,7 +23,7 @@ times = st.lists(st.floats(1e-6, 1e5), min_size=1, max_size=50)
 
 @given(times, times)
 def test_merged_histograms_give_percentiles_within_a_tenth(some, more):
-    merged = sum(histogram.unpack(histogram.pack(histogram.of(part))) for part in (some, more))
+    merged = sum(histogram.from_bytes(histogram.to_bytes(histogram.of(part))) for part in (some, more))
     ordered = sorted(some + more)
     exact = [ordered[math.ceil(share * len(ordered)) - 1] for share in (0.5, 0.95)]
     assert histogram.quantiles(merged, 0.5, 0.95) == pytest.approx(exact, rel=0.1)
@@ -39,7 +39,7 @@ bodies = st.builds(
 
 
 @given(st.lists(bodies, min_size=1, max_size=5))
-def test_a_glance_finds_the_same_names_as_parsing(batch):
+def test_the_header_scan_finds_the_same_names_as_parsing(batch):
     found = times_by_name(batch, [1.0] * len(batch))
     assert {name: len(group) for name, group in found.items()} == Counter(map(name_of, batch))
 

@@ -1,4 +1,4 @@
-"""From an event to its groups, its name and its data."""
+"""Works out an event's groups, name and data, and dispatches a job for each group."""
 
 import dataclasses
 import enum
@@ -26,7 +26,7 @@ def broadcast(
     queued: bool = True,
     **options: Unpack[Options],
 ) -> int:
-    """Send an event, or a name with data, to each group as a job of its own. Gives the number of jobs."""
+    """Send an event, or a name with data, to each group in a separate job. Return the number of jobs."""
     if isinstance(event, type):
         raise InvalidJob(f"broadcast() takes an instance of {event.__name__}, not the class.")
     if to is None and not hasattr(event, "broadcast_on"):
@@ -64,17 +64,17 @@ def _data_of(event: Any) -> Any:
 
 
 def as_json(data: Any, owner: str) -> Any:
-    """Only what both msgpack and a browser can take."""
+    """Return the data as plain JSON values, which both msgpack and a browser can read."""
     try:
         text = json.dumps(data, default=_plain, allow_nan=False, ensure_ascii=False)
-        return json.loads(text.encode(), parse_int=_packable)
+        return json.loads(text.encode(), parse_int=_64_bit_integer)
     except (TypeError, ValueError) as error:
-        raise UnencodableArgument(f"The data of {owner} is not fit for JSON. {error}.") from None
+        raise UnencodableArgument(f"The data of {owner} cannot be serialized as JSON. {error}.") from None
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Model):
-        return value.pk  # Its other fields are not for every client to see.
+        return value.pk  # Send only the key: the other fields may be private.
     if isinstance(value, enum.Enum):
         return value.value
     if dataclasses.is_dataclass(value):
@@ -82,7 +82,7 @@ def _plain(value: Any) -> Any:
     return DjangoJSONEncoder().default(value)
 
 
-def _packable(digits: str) -> int:
+def _64_bit_integer(digits: str) -> int:
     if not -(2**63) <= (number := int(digits)) < 2**64:
         raise ValueError("It has an integer of over 64 bits. Pass that as text")
     return number

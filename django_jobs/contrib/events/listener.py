@@ -1,4 +1,4 @@
-"""One listener: which of an event's values it takes, and how they get to it."""
+"""Calls or dispatches a listener with the values of an event that it asks for."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -37,10 +37,10 @@ class Listener:
         self._takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
         self.job = _as_job(function, options) if queued else None
 
-    def hear(self, values: Values, *, is_signal: bool = False, is_deletion: bool = False) -> None:
+    def run(self, values: Values, *, is_signal: bool = False, is_deletion: bool = False) -> None:
         if missing := sorted(self._required - values.keys()):
             raise InvalidJob(f"{self.path} needs {missing[0]!r}, and the event has only {', '.join(values)}.")
-        # What a signal has beyond the named values is seldom fit for a queue.
+        # A signal's other values, such as the request, often cannot be serialized.
         takes_all = self._takes_all and not (is_signal and self.job)
         taken = {name: value for name, value in values.items() if takes_all or name in self.names}
         if self.job:
@@ -53,29 +53,29 @@ class Listener:
             self.function(**taken)
 
 
-def tell(heard: Sequence[tuple[Listener, Values]], **how: bool) -> None:
+def run_listeners(matches: Sequence[tuple[Listener, Values]], **how: bool) -> None:
     """Dispatch the queued listeners, and then call the inline ones. One listener's error loses no other's job.
 
     A function runs once for an event, however many of its @listen decorators match. A queued one takes precedence.
     """
-    inline_first = sorted(heard, key=lambda each: each[0].job is not None)
-    heard = list({listener.function: (listener, values) for listener, values in inline_first}.values())
+    inline_first = sorted(matches, key=lambda each: each[0].job is not None)
+    matches = list({listener.function: (listener, values) for listener, values in inline_first}.values())
     errors = []
-    for listener, values in heard:
+    for listener, values in matches:
         if listener.job:
             try:
-                listener.hear(values, **how)
+                listener.run(values, **how)
             except JobsError as error:
                 errors.append(error)
     if errors:
         raise errors[0]
-    for listener, values in heard:
+    for listener, values in matches:
         if not listener.job:
-            listener.hear(values, **how)
+            listener.run(values, **how)
 
 
 def _as_job(function: Callable[..., Any], options: Values) -> Any:
-    """Its middleware, keys and failure hook see the event's values too, and not what stands in for them."""
+    """Declare a listener as a job. Its middleware, keys and failure hook get the real values, not the stand-ins."""
     own = {name: _with_real_key(limit, function) for name, limit in options.items() if getattr(limit, "key", None)}
     middleware = check_options({"middleware": options.get("middleware", ())}, function.__qualname__)["middleware"]
     as_job = job(function, **{**options, **own, "middleware": [_restore_arguments, *middleware]})
@@ -104,7 +104,7 @@ def _with_real_key(limit: Any, function: Callable[..., Any]) -> Any:
     if not isinstance(limit.key, str):
         return replace(limit, key=wraps(limit.key, updated=())(key))
     if not (parameter := signature_of(function).parameters.get(limit.key)):
-        return limit  # The job refuses it, and names the fix.
+        return limit  # The key names no parameter. @job raises a clear error for that.
     vars(key)["__signature__"] = inspect.Signature([parameter.replace(kind=parameter.POSITIONAL_ONLY)])
     return replace(limit, key=key)
 

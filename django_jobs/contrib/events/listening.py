@@ -1,4 +1,4 @@
-"""Who listens to what."""
+"""Registers listeners, and finds the ones that match an event or a signal."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from django.dispatch import Signal
 
 from django_jobs import JobOptions, signals
 from django_jobs.contrib.decorator_order import require_outermost
-from django_jobs.contrib.events.listener import Listener, Values, tell
+from django_jobs.contrib.events.listener import Listener, Values, run_listeners
 from django_jobs.contrib.events.stand_ins import load_for_snapshot
 from django_jobs.exceptions import InvalidJob
 
@@ -24,7 +24,7 @@ _JOB_SIGNALS = [signal for name, signal in vars(signals).items() if name.startsw
 
 class Subscription(NamedTuple):
     listener: Listener
-    # From a signal's values to the listener's, or to None to pass over them.
+    # Turns a signal's values into the listener's values. It returns None if the listener should not run.
     select: Callable[[Values], Values | None] = dict
 
 
@@ -48,7 +48,7 @@ def listen(*events: Event, sender: Any = None, queued: bool = False, **options: 
     def decorate(function: Callable[..., Any]) -> Any:
         listener = Listener(function, queued, options)
         for event in events:
-            _require_fit(listener, event)
+            _require_valid(listener, event)
         for event in events:
             subscribe(event, sender, Subscription(listener))
         require_outermost(listener.job or function, "@listen")
@@ -57,7 +57,7 @@ def listen(*events: Event, sender: Any = None, queued: bool = False, **options: 
     return decorate
 
 
-def _require_fit(listener: Listener, event: Event) -> None:
+def _require_valid(listener: Listener, event: Event) -> None:
     if isinstance(event, type):
         if not listener.names:
             raise InvalidJob(f"{listener.path} must take the event as its first parameter.")
@@ -78,14 +78,17 @@ def subscribe(event: Event, sender: Any, subscription: Subscription) -> None:
     subscriptions.setdefault((event, sender), []).append(subscription)
 
 
-def _is_machinery(sender: Any) -> bool:
-    """A job for each write of the queue's own would never end, and no worker can load the models of a migration."""
+def _is_internal_model(sender: Any) -> bool:
+    """Return whether the sender is a model of this app, or a historical model in a migration.
+
+    A listener for this app's writes would trigger itself without end, and a worker cannot load a historical model.
+    """
     is_model = isinstance(sender, type) and issubclass(sender, Model)
     return is_model and (sender._meta.app_label == "django_jobs" or sender._meta.apps is not apps)
 
 
 def _listens_to_jobs(job: Any) -> bool:
-    """A job for each step of such a job would never end either."""
+    """Return whether the job is a queued listener for job signals, which would trigger itself without end."""
     listeners = (each.listener for signal in _JOB_SIGNALS for each in subscriptions.get((signal, None), ()))
     return job is not None and any(listener.job is job for listener in listeners)
 
@@ -100,33 +103,33 @@ def _subscribed_to(signal: Signal, sender: Any) -> list[Subscription]:
 
 def _receiver(signal: Signal, sender: Any) -> Callable[..., None]:
     def receive(**sent: Any) -> None:
-        if sender is None and _is_machinery(sent["sender"]):
+        if sender is None and _is_internal_model(sent["sender"]):
             return
         selected = [(listener, select(sent)) for listener, select in _subscribed_to(signal, sender)]
-        heard = [(listener, values) for listener, values in selected if values is not None]
+        matches = [(listener, values) for listener, values in selected if values is not None]
         if sender is None and signal in _JOB_SIGNALS and _listens_to_jobs(sent["sender"]):
-            heard = [(listener, values) for listener, values in heard if not listener.job]
-        tell(heard, is_signal=True, is_deletion=signal in (pre_delete, post_delete))
+            matches = [(listener, values) for listener, values in matches if not listener.job]
+        run_listeners(matches, is_signal=True, is_deletion=signal in (pre_delete, post_delete))
 
     return receive
 
 
 def emit(event: object, /, **payload: Any) -> None:
-    """Tell an event's listeners. It is an instance of an event class, or a name with a payload of keywords."""
+    """Run an event's listeners. The event is an instance of an event class, or a name with a payload of keywords."""
     if isinstance(event, type | Signal):
         raise InvalidJob("emit() takes an instance of an event class, or a name. A Django signal has its own send().")
     if payload and not isinstance(event, str):
         raise InvalidJob(f"Only a named event takes a payload. Make these values fields of {type(event).__name__}.")
     if "event" in payload:
         raise InvalidJob("emit(): 'event' is how listeners get the event's name. Use another keyword.")
-    heard: dict[Listener, Values] = {}
+    matches: dict[Listener, Values] = {}
     for (key, _), subscribed in subscriptions.items():
         if isinstance(event, str):
             if isinstance(key, str) and fnmatchcase(event, key.replace("[", "[[]").replace("?", "[?]")):
-                heard |= {listener: {"event": event, **payload} for listener, _ in subscribed}
+                matches |= {listener: {"event": event, **payload} for listener, _ in subscribed}
         elif isinstance(key, type) and isinstance(event, key):
-            heard |= {listener: {listener.names[0]: event} for listener, _ in subscribed}
-    tell(list(heard.items()))
+            matches |= {listener: {listener.names[0]: event} for listener, _ in subscribed}
+    run_listeners(list(matches.items()))
 
 
 async def aemit(event: object, /, **payload: Any) -> None:

@@ -17,7 +17,10 @@ def describe_events(containing: str = "") -> Iterator[str]:
     shown = sorted((each for each in events if containing.lower() in each[0].lower()), key=lambda each: each[0])
     for title, subscribed in shown:
         yield title
-        yield from (f"  {each.listener.path}  {_manner(each.listener)}  {_place(each.listener)}" for each in subscribed)
+        yield from (
+            f"  {each.listener.path}  {_how_it_runs(each.listener)}  {_source_line(each.listener)}"
+            for each in subscribed
+        )
     if not shown:
         yield f"No event matches {containing!r}." if events else "No listeners. Declare them in an app's listeners.py."
 
@@ -28,7 +31,7 @@ def _title(event: Any, sender: Any) -> str:
 
 def _name(thing: Any) -> str:
     if isinstance(thing, Signal):
-        # A signal has no name but those of the variables that hold it.
+        # A signal does not know its name, so look for a module variable that refers to it.
         paths = [
             f"{module}.{name}"
             for module, content in list(sys.modules.items())
@@ -39,13 +42,13 @@ def _name(thing: Any) -> str:
     return f"{thing.__module__}.{thing.__qualname__}" if isinstance(thing, type) else str(thing)
 
 
-def _manner(listener: Listener) -> str:
+def _how_it_runs(listener: Listener) -> str:
     if not listener.job:
         return "inline"
     return f"queued on {listener.options['queue']}" if "queue" in listener.options else "queued"
 
 
-def _place(listener: Listener) -> str:
+def _source_line(listener: Listener) -> str:
     code = inspect.unwrap(listener.function).__code__
     file = Path(code.co_filename)
     return f"{file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file}:{code.co_firstlineno}"

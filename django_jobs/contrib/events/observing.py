@@ -1,4 +1,4 @@
-"""Classes whose methods follow a model's rows."""
+"""Observers: classes whose methods run when a model's rows are created, updated or deleted."""
 
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
@@ -31,7 +31,7 @@ def observe(model: type[Model] | str, /, *, queued: bool = True, **options: Unpa
         changes = [change for change in _SIGNALS if hasattr(observer, change)]
         if not isinstance(observer, type) or not changes:
             raise InvalidJob("@observe goes on a class with a created(), updated() or deleted() method.")
-        # Its methods are one job each, however many models they follow.
+        # Each method is declared as a job only once, even if the class observes several models.
         first_options, listeners, models = _observers.setdefault((observer, queued), (options, {}, []))
         if first_options != options:
             raise InvalidJob(
@@ -54,7 +54,7 @@ def observe(model: type[Model] | str, /, *, queued: bool = True, **options: Unpa
 
 
 def _options_for(change: str, options: Values) -> Values:
-    # A row that is gone before its job runs is news for deleted(), and no failure.
+    # If the row is deleted before its job runs, the job is dropped: deleted() handles that case.
     own = {"delete_when_missing": True, **options}
     if "name" in own:
         own["name"] = f"{own['name']}.{change}"
@@ -73,7 +73,7 @@ def _as_function(observer: type, change: str) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         return getattr(observer(), change)(*args, **kwargs)
 
-    # Two observers may inherit one method.
+    # Name the job after the observer, because two observers may inherit the same method.
     call.__module__, call.__qualname__ = observer.__module__, f"{observer.__qualname__}.{change}"
     return markcoroutinefunction(call) if iscoroutinefunction(method) else call
 
@@ -81,7 +81,7 @@ def _as_function(observer: type, change: str) -> Callable[..., Any]:
 def _senders(model: type[Model], change: str) -> Iterator[type[Model]]:
     yield model
     for child in model.__subclasses__():
-        # A child with a table of its own is saved under its own name alone, and deleted under its parent's too.
+        # Deleting a multi-table child also sends post_delete for its parent. Saving it sends no such signal.
         if child._meta.proxy or change != "deleted":
             yield from _senders(child, change)
 

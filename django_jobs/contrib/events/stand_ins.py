@@ -1,4 +1,7 @@
-"""What travels in place of a value that a signal gives and a job cannot take."""
+"""Serializable stand-ins for signal values that cannot be job arguments: classes and deleted rows.
+
+Stored jobs refer to these classes by their paths, so do not move or rename them.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ class StandIn:
         raise NotImplementedError
 
     def __eq__(self, other: object) -> bool:
-        """So that a test can expect the value itself."""
+        """Compare equal to the real value, so that a test can assert on that value."""
         return bool(self.restore() == restored(other))
 
 
@@ -31,7 +34,7 @@ class ClassName(StandIn):
 
 @dataclass(eq=False)
 class ModelName(StandIn):
-    """A many-to-many field's own model is in no module."""
+    """A model class. It is stored by label, because an automatic many-to-many model cannot be imported."""
 
     label: str
 
@@ -41,17 +44,17 @@ class ModelName(StandIn):
 
 @dataclass(eq=False)
 class Snapshot(StandIn):
-    """A row that will be gone."""
+    """The field values of a row that is being deleted."""
 
     label: str
     alias: str | None
     values: dict[str, Any]
-    as_text: list[str]  # Fields with a type of their own, which travel as they do in a fixture.
+    as_text: list[str]  # Fields with a custom type. Their values are stored as text, as in a fixture.
 
     @classmethod
     def of(cls, instance: Model) -> Self:
         snapshot = cls(instance._meta.label_lower, instance._state.db, {}, [])
-        unknown = _unknown_fields(instance)  # Its row was gone already.
+        unknown = _unknown_fields(instance)  # Empty, unless the row had been deleted already.
         for field in (field for field in instance._meta.concrete_fields if field.attname not in unknown):
             value = field.value_from_object(instance)
             try:

@@ -17,7 +17,7 @@ from django.core.mail.backends.base import BaseEmailBackend
 import django_jobs
 from django_jobs import Options
 from django_jobs.contrib.mail.delivery import JOB_NAME, job_for
-from django_jobs.contrib.mail.mailers import DEFAULT, Queues, delivering_backend, follow
+from django_jobs.contrib.mail.mailers import DEFAULT, QueuingBackend, delivering_backend, follow
 from django_jobs.contrib.mail.serialization import is_deserialized
 from django_jobs.exceptions import InvalidJob, InvalidSetting, NoCurrentJob, StoreUnavailable
 
@@ -39,12 +39,12 @@ def queue_mail(message: EmailMessage, /, *, using: str = DEFAULT, **options: Unp
             "Call that send(), with QueuedEmailBackend as the backend."
         )
     connection = vars(message).get("connection") or vars(message).get("_connection")
-    if connection and not isinstance(connection, Queues):
-        raise InvalidJob("queue_mail(): a message's connection cannot reach a worker. Leave it out, or pass using=.")
+    if connection and not isinstance(connection, QueuingBackend):
+        raise InvalidJob("queue_mail(): a worker cannot use the message's connection. Leave it out, or pass using=.")
     return django_jobs.dispatch(bound)
 
 
-class QueuedEmailBackend(Queues, BaseEmailBackend):
+class QueuedEmailBackend(QueuingBackend, BaseEmailBackend):
     """Makes one job of each message."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Finds the backend that really sends, behind any that queue. Only settings name it, never a stored job."""
+"""Finds the backend that sends queued mail. Its path always comes from the settings, never from a stored job."""
 
 from typing import Any
 
@@ -14,17 +14,17 @@ DEFAULT = "default"
 _SMTP = "django.core.mail.backends.smtp.EmailBackend"
 
 
-class Queues:
+class QueuingBackend:
     """Marks a backend that hands its mail to a worker."""
 
 
 def get_mailers() -> dict[str, Any] | None:
-    """The MAILERS setting, where Django reads it."""
+    """Return the MAILERS setting, or None if it is not set or this Django does not support it."""
     return getattr(settings, "MAILERS", None) if hasattr(mail, "mailers") else None
 
 
 def follow(alias: str) -> tuple[str, dict[str, Any]]:
-    """The alias or dotted path that delivers, and the job options that are set on the way there."""
+    """Return the alias or dotted path of the backend that sends, and the job options of the queued mailers."""
     mailers = get_mailers()
     return _follow_settings(alias) if mailers is None else _follow_mailers(mailers, alias)
 
@@ -73,4 +73,4 @@ def _queues(path: str, label: str) -> bool:
         backend = import_string(str(path))
     except ImportError as error:
         raise InvalidSetting(f"{label} names {path!r}, which cannot be imported: {error}") from error
-    return isinstance(backend, type) and issubclass(backend, Queues)
+    return isinstance(backend, type) and issubclass(backend, QueuingBackend)

@@ -1,4 +1,4 @@
-"""A message as job arguments, and back. It stays an object, since many backends read its attributes."""
+"""Turns a message into job arguments and back. Raw MIME would not do: many backends read a message's attributes."""
 
 import email
 import email.policy
@@ -17,17 +17,17 @@ StoredMessage = dict[str, Any]
 
 _DJANGOS_OWN = {kind.__name__: kind for kind in (EmailMessage, EmailMultiAlternatives)}
 _ADDRESS_LISTS = ("to", "cc", "bcc", "reply_to")
-# These belong to one sending. Anymail's backends replace its status each time.
-_LEFT_BEHIND = ("connection", "_connection", "anymail_status")
+# These attributes describe one attempt to send, so they are not stored.
+_NOT_STORED = ("connection", "_connection", "anymail_status")
 
 
 def serialize(message: EmailMessage, pinned: dict[str, str]) -> StoredMessage:
-    """`pinned` are headers for each try to share, unless the message sets them itself."""
+    """Return the message as a job argument. Every try uses the `pinned` headers, unless the message has its own."""
     if not isinstance(message, EmailMessage):
         raise InvalidJob(f"Expected a django.core.mail.EmailMessage, not {type(message).__name__}.")
     message.message()  # A bad header raises in the caller, as it does with any backend.
     kind = type(message)
-    rest = {name: value for name, value in vars(message).items() if name not in _LEFT_BEHIND}
+    rest = {name: value for name, value in vars(message).items() if name not in _NOT_STORED}
     plain = {name: [str(address) for address in rest.pop(name) or () if address] for name in _ADDRESS_LISTS}
     own = {name.lower() for name in message.extra_headers}
     stored: StoredMessage = {
@@ -40,7 +40,7 @@ def serialize(message: EmailMessage, pinned: dict[str, str]) -> StoredMessage:
     stored["attributes"]["body"] = _content(rest.pop("body"))
     if "alternatives" in rest:
         stored["alternatives"] = [[_content(content), mimetype] for content, mimetype in rest.pop("alternatives")]
-    # Such as Anymail's UNSET.
+    # An attribute may be a class, such as Anymail's UNSET.
     stored["classes"] = {name: _reference(rest.pop(name)) for name in list(rest) if isinstance(rest[name], type)}
     django_jobs.check_arguments(rest, f"This {kind.__name__} cannot be queued", "attribute")
     stored["attributes"] |= rest
@@ -58,11 +58,11 @@ def deserialize(stored: StoredMessage, recipients: list[str]) -> EmailMessage:
     if "alternatives" in stored:
         attributes["alternatives"] = [EmailAlternative(*parts) for parts in stored["alternatives"]]
 
-    # Not left in extra_headers, where some providers' APIs refuse a Date or a Message-ID.
+    # Add the pinned headers only to the MIME form. Some providers' APIs refuse a Date or Message-ID in extra_headers.
     def build(*args: Any, **kwargs: Any) -> Any:
-        twin = copy(message)
-        twin.extra_headers = stored["pinned"] | message.extra_headers
-        return kind.message(twin, *args, **kwargs)
+        with_pinned = copy(message)
+        with_pinned.extra_headers = stored["pinned"] | message.extra_headers
+        return kind.message(with_pinned, *args, **kwargs)
 
     attributes |= {"message": build, "recipients": recipients.copy}
     return message
@@ -98,7 +98,7 @@ def _serialize_attachment(attachment: Any) -> list[Any]:
 
 
 class _LegacyPart(MIMEBase):
-    """Django asks for a MIMEBase, and the parser for a class that starts with no headers."""
+    """A MIMEBase, as Django requires, that starts with no headers, as the email parser requires."""
 
     def __init__(self, policy: Any = email.policy.compat32) -> None:
         Message.__init__(self, policy)

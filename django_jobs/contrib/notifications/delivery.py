@@ -1,4 +1,4 @@
-"""The channels: each takes a recipient and what the notification's to_<channel>() gave."""
+"""The channels. Each is a function of a recipient and of the result of the notification's to_<channel>()."""
 
 import hashlib
 import re
@@ -34,7 +34,7 @@ def channel(name: str) -> Callable[[F], F]:
 
 
 def group_of(recipient: Model) -> str:
-    """The Channels group that gets a recipient's broadcast notifications."""
+    """Return the Channels group that gets a recipient's broadcast notifications."""
     meta = recipient._meta
     who = f"{(meta.concrete_model or meta.model)._meta.label_lower}.{recipient.pk}"
     return f"notifications.{who if re.fullmatch(r'[-.A-Za-z0-9_]{1,80}', who) else _digest(who)}"
@@ -73,7 +73,7 @@ def _database(recipient: Model, data: Any) -> None:
 
 
 def _without_nul(data: Any) -> Any:
-    """PostgreSQL cannot store the character, and what a user typed must not cost the recipient the notification."""
+    """Replace NUL characters. PostgreSQL cannot store them, so one in a user's text would fail the notification."""
     if isinstance(data, dict):
         return {_without_nul(key): _without_nul(value) for key, value in data.items()}
     if isinstance(data, list):

@@ -7,14 +7,14 @@ from django.utils import timezone
 
 
 def address_of(recipient: models.Model) -> dict[str, object]:
-    # The key as it is read back, however it was typed.
+    # Normalize the key, so that a UUID given as text matches the same UUID read from the database.
     key = recipient._meta.pk.to_python(recipient.pk)
     return {"content_type": ContentType.objects.get_for_model(recipient), "object_id": str(key)}
 
 
 class NotificationQuerySet(models.QuerySet["StoredNotification"]):
     def to(self, recipient: models.Model) -> Self:
-        """Empty for an anonymous user."""
+        """Return the recipient's notifications. An anonymous user has none."""
         return self.none() if recipient.pk is None else self.filter(**address_of(recipient))
 
     def unread(self) -> Self:
@@ -27,9 +27,9 @@ class NotificationQuerySet(models.QuerySet["StoredNotification"]):
 
 
 class StoredNotification(models.Model):
-    """What the database channel writes."""
+    """A notification that was sent by the database channel."""
 
-    job_id = models.CharField(max_length=64, unique=True, editable=False)  # So that a repeat adds nothing.
+    job_id = models.CharField(max_length=64, unique=True, editable=False)  # A second run adds no second row.
     content_type = models.ForeignKey(ContentType, models.CASCADE, related_name="+", db_index=False)
     object_id = models.CharField(max_length=255)
     recipient = GenericForeignKey()

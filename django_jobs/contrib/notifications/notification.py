@@ -19,7 +19,7 @@ Recipients = Model | Manager[Any] | Iterable[Model]
 
 
 def _takes_a_recipient(method: object) -> bool:
-    """As against a helper such as to_dict(self)."""
+    """Return whether a to_*() method is for a channel, and not a helper such as to_dict(self)."""
     return callable(method) and list(signature_of(method).parameters) != ["self"]
 
 
@@ -28,20 +28,22 @@ class Notification(Job):
 
     recipient: Any = field(default=None, kw_only=True, metadata={"set_at_dispatch": True})
     channel: str = field(default="", kw_only=True, metadata={"set_at_dispatch": True})
-    _ways: ClassVar[list[str]] = []
+    _channel_names: ClassVar[list[str]] = []
 
     def __init_subclass__(cls, **options: Unpack[JobOptions]) -> None:
         for name in sorted({"recipient", "channel"} & {*annotations_of(cls), *vars(cls)}):
             raise InvalidJob(f"{cls.__name__} has its own {name!r}, which notify() sets. Rename it.")
         super().__init_subclass__(**options)
-        # Also those that are no channel, so that a misspelt one is refused.
-        cls._ways = [name[3:] for name in dir(cls) if name.startswith("to_") and _takes_a_recipient(getattr(cls, name))]
+        # Include names that match no channel, so that notify() can report a misspelt one.
+        cls._channel_names = [
+            name[3:] for name in dir(cls) if name.startswith("to_") and _takes_a_recipient(getattr(cls, name))
+        ]
 
     def via(self, recipient: Any) -> Iterable[str]:
-        """The channels for one recipient. By default, each that has a to_<channel>() method."""
-        if not self._ways:
+        """Return the channels for one recipient. By default, each that has a to_<channel>() method."""
+        if not self._channel_names:
             raise InvalidJob(f"{type(self).__name__} has no channel. Give it a method such as to_mail(recipient).")
-        return list(self._ways)
+        return list(self._channel_names)
 
     def handle(self) -> Any:
         if self.recipient is None:
@@ -50,12 +52,12 @@ class Notification(Job):
         method = getattr(self, f"to_{self.channel}")
         content = (async_to_sync(method) if iscoroutinefunction(method) else method)(self.recipient)
         if content is None:
-            raise Skip(f"to_{self.channel}() gave None.")
+            raise Skip(f"to_{self.channel}() returned None.")
         return channels[self.channel](self.recipient, content)
 
 
 def notify(recipients: Recipients, notification: Notification, /, **options: Unpack[Options]) -> int:
-    """Queue one job for each recipient and channel, and count them."""
+    """Queue one job for each recipient and channel, and return the number of jobs."""
     if not apps.is_installed("django_jobs.contrib.notifications"):
         raise InvalidSetting("notify() needs 'django_jobs.contrib.notifications' in INSTALLED_APPS.")
     if not isinstance(notification, Notification):
@@ -88,7 +90,9 @@ def _require_channel(notification: Notification, name: str) -> None:
             f"Declare it with @channel in an app's notifications.py. If to_{name}() is only a helper, define via()."
         )
     if not hasattr(notification, f"to_{name}"):
-        raise InvalidJob(f"{type(notification).__name__} goes by {name!r}, so it needs to_{name}(self, recipient).")
+        raise InvalidJob(
+            f"{type(notification).__name__} uses the channel {name!r}, so it needs to_{name}(self, recipient)."
+        )
 
 
 def _each(recipients: Recipients) -> Iterable[Any]:
@@ -97,7 +101,7 @@ def _each(recipients: Recipients) -> Iterable[Any]:
     if isinstance(recipients, QuerySet):
         query = recipients.query
         can_be_paged = not (query.is_sliced or query.combinator or query.distinct_fields)
-        ascending = "pk" if query.standard_ordering else "-pk"  # reverse() outlasts order_by().
+        ascending = "pk" if query.standard_ordering else "-pk"  # order_by() does not undo reverse().
         return _paged(recipients.order_by(ascending)) if can_be_paged else recipients.iterator(PAGE)
     if isinstance(recipients, Model | str) or hasattr(recipients, "pk") or not isinstance(recipients, Iterable):
         return [recipients]
@@ -105,7 +109,7 @@ def _each(recipients: Recipients) -> Iterable[Any]:
 
 
 def _paged(rows: QuerySet[Any]) -> Iterator[Any]:
-    """Not iterator(), which holds every row in memory on MySQL and behind PgBouncer."""
+    """Read the rows in pages. iterator() would load all of them into memory on MySQL and behind PgBouncer."""
     page = list(rows[:PAGE])
     while page:
         yield from dict.fromkeys(page)  # A join repeats rows.

@@ -1,4 +1,4 @@
-"""django.tasks, or before Django 6.0 its backport, which has classes and signals of its own."""
+"""Imports django.tasks, or before Django 6.0 the django-tasks backport."""
 
 from importlib import import_module
 from typing import Any

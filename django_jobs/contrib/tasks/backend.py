@@ -27,7 +27,7 @@ class JobsBackend(BaseTaskBackend):  # type: ignore[misc]
         self.validate_task(task)
         own = declare(task)
         options = {k: v for k, v in self._job_options().items() if k not in own.options or k == "middleware"}
-        if task.queue_name != base.DEFAULT_TASK_QUEUE_NAME:  # Which is the connection's own, by whatever name.
+        if task.queue_name != base.DEFAULT_TASK_QUEUE_NAME:  # The default means the connection's default queue.
             options["queue"] = task.queue_name
         if task.priority:
             options["priority"] = int(task.priority)

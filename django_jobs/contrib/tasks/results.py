@@ -1,4 +1,4 @@
-"""Django's TaskResult, from a job's arguments and history."""
+"""Builds Django's TaskResult from a job's arguments and history."""
 
 import builtins
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ def change(result: Any, **fields: Any) -> None:
 
 
 def new_result(task: Any, result_id: str, arguments: Mapping[str, Any]) -> Any:
-    """As it was enqueued. `task` may be the one that was declared, before any using()."""
+    """Return the TaskResult of a task that has not started. The stored using() options are applied to `task`."""
     backend, queue_name, priority, run_after = using = arguments["using"]
     if using != [task.backend, task.queue_name, task.priority, task.run_after]:
         task = task.using(backend=backend, queue_name=queue_name, priority=priority, run_after=run_after)
@@ -29,7 +29,7 @@ def new_result(task: Any, result_id: str, arguments: Mapping[str, Any]) -> Any:
         task=task,
         id=result_id,
         status=Status.READY,
-        enqueued_at=_as_django_would(datetime.fromtimestamp(arguments["enqueued_at"], UTC)),
+        enqueued_at=_naive_unless_use_tz(datetime.fromtimestamp(arguments["enqueued_at"], UTC)),
         started_at=None,
         finished_at=None,
         last_attempted_at=None,
@@ -46,9 +46,9 @@ def add_history(result: Any, history: Any) -> None:
     change(
         result,
         status=_STATUSES.get(history.status, Status.FAILED),
-        started_at=_as_django_would(starts[0].at) if starts else None,
-        last_attempted_at=_as_django_would(starts[-1].at) if starts else None,
-        finished_at=history.finished_at and _as_django_would(history.finished_at),
+        started_at=_naive_unless_use_tz(starts[0].at) if starts else None,
+        last_attempted_at=_naive_unless_use_tz(starts[-1].at) if starts else None,
+        finished_at=history.finished_at and _naive_unless_use_tz(history.finished_at),
         worker_ids=[start.worker for start in starts],
         errors=[_error(error["type"], error["traceback"]) for error in history.errors],
     )
@@ -64,5 +64,5 @@ def _error(type_name: str, traceback: str) -> Any:
     return base.TaskError(exception_class_path=type_name, traceback=traceback)
 
 
-def _as_django_would(moment: datetime) -> datetime:
+def _naive_unless_use_tz(moment: datetime) -> datetime:
     return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())

@@ -1,4 +1,4 @@
-"""Each task is a job of its own, under the task's own name."""
+"""Declares a job for each task, under the task's name, and runs the task in it."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -36,7 +36,7 @@ class Declared(NamedTuple):
     parameters: list[str]
 
     def named(self, args: list[Any]) -> dict[str, Any]:
-        """Positional arguments are stored with names, since that is how the admin knows a secret."""
+        """Return the positional arguments with their names, which the admin needs in order to mask secrets."""
         names = self.parameters + self.parameters[-1:] * len(args)
         return {f"{position} {names[position]}": value for position, value in enumerate(args)}
 
@@ -83,10 +83,10 @@ def declare(task: Any) -> Declared:
 
 
 def load(name: str) -> None:
-    """Called only with a name whose signature holds."""
+    """Import a task in a worker. The caller has verified that the name was signed with SECRET_KEY."""
     module_name, _, function_name = name.rpartition(".")
     module = import_module(module_name)
-    if name not in declared:  # It was declared for another backend, and came here through using().
+    if name not in declared:  # The task is declared for another backend, and was enqueued here with using().
         declare(getattr(module, function_name))
 
 
@@ -99,14 +99,14 @@ def _around_task(bound: BoundJob, call_next: Callable[[], Any]) -> Any:
         add_history(result, Ticket(attempt.id).history)
     change(result, status=Status.RUNNING, last_attempted_at=now)
     sender = type(result.task.get_backend())
-    # Robustly, since a receiver's error is no reason to run a task again.
+    # Use send_robust(), so that a receiver's error does not make the task run again.
     signals.task_started.send_robust(sender, task_result=result)
     _result.set(result)
     returned = call_next()
     try:
         value = normalize_json(returned)
     except (TypeError, ValueError) as error:
-        raise Fail(f"The task ran, but returned what is not JSON. {error}") from error
+        raise Fail(f"The task ran, but its return value is not JSON. {error}") from error
     change(result, status=Status.SUCCESSFUL, finished_at=timezone.now(), _return_value=value)
     signals.task_finished.send_robust(sender, task_result=result)
     return value

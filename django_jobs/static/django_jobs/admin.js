@@ -24,7 +24,7 @@
         patchChildren(node, [...fresh.childNodes]);
     }
 
-    // What has an id is matched by it, so that a focused button never comes to mean another queue.
+    // Match elements by id where they have one, so that a focused button never becomes another queue's button.
     function patchChildren(parent, children) {
         const wanted = new Set(children.map(child => child.id));
         let next = parent.firstChild;
