@@ -237,7 +237,8 @@ def sign_in(user, password): ...
 
 def test_values_that_a_decorator_leaves_unnamed_are_masked(db):
     dispatch(partial(sign_in, "bob", "hunter2"))
-    assert "hunter2" not in str(readable(json.loads(QueuedJob.objects.get().envelope)["args"]))
+    stored = json.loads(QueuedJob.objects.get().envelope)
+    assert "hunter2" not in str(readable(stored["args"], stored["job"]))
 
 
 def run_tool(extra_args): ...
