@@ -1,5 +1,6 @@
 """The JOBS setting, checked and with its defaults."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -28,6 +29,7 @@ DEFAULTS: dict[str, Any] = {
     "METRICS": True,
     "LONG_WAIT": 60,
     "TRACING": False,
+    "ACCEPT_ENVIRONMENTS": [],
 }
 _BUILT_IN_CONNECTIONS = {"database": {"DRIVER": "database"}, "sync": {"DRIVER": "sync"}}
 _caches: list[Any] = []
@@ -59,6 +61,7 @@ class ConnectionSettings:
     queue: str
     options: Mapping[str, Any]
     params: Mapping[str, Any]  # The keys that belong to the driver.
+    use_in_tests: bool = False
 
     @property
     def label(self) -> str:
@@ -80,6 +83,7 @@ class JobsSettings:
     metrics: bool
     long_wait: Mapping[str, float | None]  # By queue, and "*" for the rest.
     tracing: bool
+    accept_environments: tuple[str, ...]
 
     def connection(self, name: str | None = None) -> ConnectionSettings:
         try:
@@ -116,7 +120,14 @@ def get_settings() -> JobsSettings:
         metrics=setting("METRICS", parsing.flag),
         long_wait=_long_wait(values["LONG_WAIT"]),
         tracing=setting("TRACING", parsing.flag),
+        accept_environments=setting("ACCEPT_ENVIRONMENTS", _environment_ids),
     )
+
+
+@cache
+def get_startup_settings() -> JobsSettings:
+    """Return the project's own JOBS, whatever a test has overridden since. The app first calls this as it starts."""
+    return get_settings()
 
 
 def read(label: str, value: object, parse: Callable[[Any], T]) -> T:
@@ -144,7 +155,8 @@ def _connection(name: str, keys: object) -> ConnectionSettings:
         raise InvalidSetting(f"{label} needs a 'DRIVER', such as 'redis' or 'database'.")
     queue = read(f"{label}['QUEUE']", params.pop("QUEUE", "default"), parsing.queue_name)
     options = read(f"{label}['OPTIONS']", params.pop("OPTIONS", {}), _mapping)
-    return ConnectionSettings(name, driver, queue, options, params)
+    use_in_tests = read(f"{label}['USE_IN_TESTS']", params.pop("USE_IN_TESTS", False), parsing.flag)
+    return ConnectionSettings(name, driver, queue, options, params, use_in_tests)
 
 
 def _one_of(label: str, value: object, known: Iterable[str]) -> str:
@@ -163,6 +175,12 @@ def _dotted_paths(value: object) -> tuple[str, ...]:
     if isinstance(value, list | tuple) and all(isinstance(path, str) and path.partition(".")[0] for path in value):
         return tuple(value)
     raise ValueError("a list of dotted paths")
+
+
+def _environment_ids(value: object) -> tuple[str, ...]:
+    if isinstance(value, list | tuple) and all(re.fullmatch("[0-9a-f]{12}", str(each)) for each in value):
+        return tuple(map(str, value))
+    raise ValueError("a list of the ids that a worker has logged, such as ['0a1b2c3d4e5f']")
 
 
 def _long_wait(value: object) -> dict[str, float | None]:

@@ -14,7 +14,8 @@ from django.utils.module_loading import import_string
 from django_jobs.conf import get_settings
 from django_jobs.core import clock
 from django_jobs.db.dialect import Dialect
-from django_jobs.exceptions import InvalidSetting, NotMigrated, StoreUnavailable
+from django_jobs.db.migration_state import not_migrated
+from django_jobs.exceptions import InvalidSetting, StoreUnavailable
 
 T = TypeVar("T")
 
@@ -52,8 +53,7 @@ def translate_error(error: Exception, dialect: Dialect) -> Exception:
     """This app's own exception for a database error, where it has one."""
     alias = dialect.connection.alias
     if dialect.is_missing_table(error):
-        flag = "" if alias == "default" else f" --database {alias}"
-        return NotMigrated(f"The tables of django_jobs do not exist. Run: python manage.py migrate{flag}")
+        return not_migrated()
     # In a transaction the error is the caller's own, who may be retrying on deadlocks.
     is_outage = dialect.is_down(error) or dialect.is_read_only(error)
     if (is_outage or isinstance(error, OperationalError | InterfaceError)) and not dialect.connection.in_atomic_block:

@@ -12,8 +12,9 @@ from django_jobs.db.access import get_dialect
 from django_jobs.db.sessions import extend_round_trip
 from django_jobs.db.transactions import after_commits, is_manual, is_open
 from django_jobs.drivers import get_driver
-from django_jobs.drivers.base import Message, Outgoing, PartlyPushed, Return
+from django_jobs.drivers.base import Driver, Message, Outgoing, PartlyPushed, Return
 from django_jobs.drivers.database.driver import DatabaseDriver
+from django_jobs.drivers.environments import get_environment
 from django_jobs.exceptions import StoreUnavailable
 
 logger = logging.getLogger("django_jobs.dispatch")
@@ -25,8 +26,11 @@ class Outbox:
     """The queue rows that wait in the database to be pushed to one connection's broker."""
 
     def __init__(self, connection: str) -> None:
-        self.target = get_driver(connection)
         self.rows = DatabaseDriver(ConnectionSettings(connection, "database", "default", {}, {}))
+
+    @property
+    def target(self) -> Driver:
+        return get_driver(self.rows.name)
 
     def add(self, messages: Sequence[Outgoing]) -> None:
         self.rows.insert(messages, ready_early=self.target.abilities.longest_delay)
@@ -55,7 +59,7 @@ class Outbox:
     def _push(self, claimed: list[Message]) -> list[Message]:
         try:
             if claimed:
-                self.target.push([self.rows.as_outgoing(message) for message in claimed])
+                self.target.push(get_environment().stamp([self.rows.as_outgoing(message) for message in claimed]))
         except PartlyPushed as error:
             results = list(zip(claimed, error.stored, strict=True))
             self.rows.exchange([message for message, is_stored in results if is_stored], [], 0)

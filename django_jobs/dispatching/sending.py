@@ -12,11 +12,13 @@ from django.core.exceptions import SynchronousOnlyOperation
 
 from django_jobs.conf import get_settings
 from django_jobs.db.access import get_dialect, transact, translate_errors
+from django_jobs.db.migration_state import explain_old_tables
 from django_jobs.db.transactions import after_commits, all_or_none, open_transactions
 from django_jobs.dispatching.commit_wait import Cancel, CommitWait, wait_for_commits
 from django_jobs.dispatching.outbox import announce_after_commit, get_outbox
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver, Outgoing, PartlyPushed
+from django_jobs.drivers.environments import get_environment
 from django_jobs.exceptions import JobsError, StoreUnavailable
 
 logger = logging.getLogger("django_jobs.dispatch")
@@ -59,11 +61,12 @@ def write_with_the_commit(write: Callable[[], object], *, repeatable: bool = Tru
     _refuse_event_loop()
 
     def write_all_or_none() -> None:
-        if repeatable and not get_dialect().connection.in_atomic_block:
-            transact(write, urgent=True)
-        else:
-            with translate_errors(), all_or_none():
-                write()
+        with explain_old_tables():
+            if repeatable and not get_dialect().connection.in_atomic_block:
+                transact(write, urgent=True)
+            else:
+                with translate_errors(), all_or_none():
+                    write()
 
     own, others = _split_transactions()
     if not others:
@@ -117,11 +120,12 @@ def is_in_event_loop() -> bool:
 
 def _push(driver: Driver, messages: Sequence[Outgoing]) -> None:
     """Push the messages now. If the broker is down, write them to the outbox."""
-    try:
+    if driver.joins_transactions or driver.in_process:
         driver.push(messages)
+        return
+    try:
+        driver.push(get_environment().stamp(messages))
     except StoreUnavailable as error:
-        if driver.joins_transactions or driver.in_process:
-            raise
         if isinstance(error, PartlyPushed):
             messages = [message for message, is_stored in zip(messages, error.stored, strict=True) if not is_stored]
         try:

@@ -4,6 +4,7 @@ from django_jobs.conf import get_settings
 from django_jobs.dispatching.outbox import get_outbox
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver
+from django_jobs.drivers.environments import get_environment
 from django_jobs.exceptions import InvalidSetting
 from django_jobs.operations import clearing
 from django_jobs.operations.tables import Progress, no_progress
@@ -41,5 +42,7 @@ def count_waiting(connection: str, queue: str) -> int:
 def clear(connection: str, queue: str, progress: Progress = no_progress) -> int:
     """Delete the jobs that wait, and count them. Those that workers hold go on."""
     get_driver(connection).stats(queue)  # With the broker down, fail before the outbox is emptied.
+    if not get_driver(connection).joins_transactions:
+        get_environment().refuse_to_clear(connection, get_driver(connection).peek(queue))
     progress(0)
     return clearing.clear(connection, queue, stores_of(connection), progress)

@@ -10,6 +10,7 @@ from time import monotonic, sleep
 
 from django_jobs.db.sessions import SupervisorSession
 from django_jobs.drivers.base import Driver, Message, Return
+from django_jobs.drivers.environments import OwnJobs
 from django_jobs.worker.notifications import NotificationListener
 from django_jobs.worker.outage import Outage
 
@@ -21,6 +22,7 @@ LARGEST_CLAIM = 2000
 class Fetcher:
     def __init__(self, driver: Driver, queues: Sequence[str], poll: float, wake: Callable[[], None]) -> None:
         self.driver = driver
+        self._own_jobs = OwnJobs(driver)
         self.outage = Outage("reach the queue")
         self.came_up_short = False  # The last claim found less than it asked for.
         self._queues = tuple(queues)
@@ -248,7 +250,7 @@ class Fetcher:
             if limit:
                 self._look_at = math.inf  # A wake-up during the round trip lowers it again.
         try:
-            claimed, next_due = self.driver.exchange(finished, queues, limit) if finished or limit else ([], None)
+            claimed, next_due = self._own_jobs.exchange(finished, queues, limit) if finished or limit else ([], None)
         except Exception:
             self._look_at, self._is_claiming = 0.0, False
             raise

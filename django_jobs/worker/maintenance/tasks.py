@@ -14,6 +14,7 @@ from django_jobs.dispatching.features import sweep_features
 from django_jobs.dispatching.outbox import get_outbox
 from django_jobs.dispatching.pruning import prune_some
 from django_jobs.drivers.base import Driver
+from django_jobs.drivers.environments import record_database_name
 from django_jobs.exceptions import JobsError
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.controls import Orders, read_orders
@@ -100,6 +101,7 @@ class Maintenance:
         if not driver.joins_transactions:
             self._stores.insert(0, get_outbox(config.connection).rows)
             self._tasks.insert(0, MaintenanceTask("relay the outbox", min(1, config.sleep), self._relay))
+            self._tasks.append(MaintenanceTask("record the database's name", 600, record_database_name))
         if config.stop_when_empty or config.once:
             self._tasks.append(MaintenanceTask("see whether the queues are empty", 0.05, self._stop_if_empty))
 

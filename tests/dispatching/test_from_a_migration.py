@@ -1,0 +1,30 @@
+"""A data migration dispatches a job before this app's own migrations have all been applied."""
+
+import pytest
+from django.db import connection, transaction
+from django.db.migrations.loader import MigrationLoader
+from django.db.migrations.recorder import MigrationRecorder
+
+from django_jobs.exceptions import NotMigrated
+from django_jobs.models import JobRecord
+from tests.sample.jobs.basic import mark
+from tests.support.stores import STORES
+
+
+@pytest.mark.stores("sqlite", "postgresql")
+def test_the_error_names_the_dependency_when_a_table_or_a_column_is_missing(project, servers):
+    in_file = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(project.folder / "new.sqlite3")}
+    new = in_file if project.store == "sqlite" else servers.shared(STORES[project.store][0]).create_database("new")
+    project.use_database(new, migrate=False)
+    [latest] = MigrationLoader(None).graph.leaf_nodes("django_jobs")
+
+    with pytest.raises(NotMigrated, match="dependencies") as no_table, transaction.atomic():
+        mark.dispatch()
+    with connection.cursor() as cursor:
+        cursor.execute(f"CREATE TABLE {JobRecord._meta.db_table} (id TEXT)")
+    MigrationRecorder(connection).record_applied("django_jobs", "0001_initial")
+    with pytest.raises(NotMigrated, match="dependencies") as no_column, transaction.atomic():
+        mark.options(track=True).dispatch()
+
+    assert str(latest) in str(no_table.value)
+    assert str(latest) in str(no_column.value)
