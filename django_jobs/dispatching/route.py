@@ -1,4 +1,4 @@
-"""Where a job goes, and how it is written down for the trip."""
+"""Decides a job's connection and queue, and serializes the job."""
 
 import json
 import os
@@ -17,9 +17,10 @@ from django_jobs.core.tracing import get_spans
 from django_jobs.dispatching.features import PendingJob, header_builders, shared_headers
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Outgoing
+from django_jobs.drivers.environments import get_environment
 from django_jobs.exceptions import InvalidJob, InvalidOption, InvalidSetting, UnencodableArgument
 
-# The dispatch uses these up. Any other option given to it travels in the envelope.
+# These options act at the dispatch. Any other option that a dispatch is given is stored in the envelope.
 _FOR_SENDING = frozenset(
     {"connection", "queue", "delay", "priority", "after_commit"}
     | {"unique", "debounce", "concurrency", "rate_limit", "track", "encrypt"}
@@ -31,13 +32,13 @@ def new_id() -> str:
 
 
 def new_ids() -> Iterator[str]:
-    """With a system call for every few hundred."""
+    """Yield job ids. One system call serves a few hundred of them."""
     while True:
         yield from os.urandom(16 * 256).hex(" ", 16).split()
 
 
 class Route:
-    """All that a job's options decide at dispatch, worked out once for any number of jobs."""
+    """Everything that a job's options decide at dispatch. It is computed once for any number of jobs."""
 
     def __init__(self, definition: Definition, given: OptionValues) -> None:
         own = layer(definition.options, given)
@@ -49,8 +50,9 @@ class Route:
         self.options: OptionValues = options
         self.queue: str = options["queue"]
         self.priority: int = options["priority"]
+        driver = get_driver(self.connection)
         try:
-            get_driver(self.connection).check_job(self.queue, self.priority, options["timeout"])
+            driver.check_job(self.queue, self.priority, options["timeout"])
         except InvalidOption as error:
             raise InvalidOption(f"{definition.path}: {error}") from None
         self.after_commit: bool = options["after_commit"]
@@ -62,15 +64,17 @@ class Route:
         self._spans = get_spans()
         self._owner, self._encode = definition.path, definition.encode
         self._head = envelope.ISOLATED_HEAD if options["max_crashes"] == 0 else envelope.HEAD
-        self._fixed = f'"job":{json.dumps(definition.name)}{location_member(definition)}'
-        self._lacks_worker = not (definition.is_reachable or get_driver(self.connection).in_process)
+        # send() would add the environment's id too, but at a cost for each job.
+        stamp = "" if driver.joins_transactions or driver.in_process else get_environment().member
+        self._fixed = f'"job":{json.dumps(definition.name)}{stamp}{location_member(definition)}'
+        self._lacks_worker = not (definition.is_reachable or driver.in_process)
         if self.priority:
             self._fixed += f',"priority":{self.priority}'
         if travelling := {name: value for name, value in given.items() if name not in _FOR_SENDING}:
             self._fixed += f',"options":{codec.encode_named(travelling, self._owner, "option", code=True)}'
 
     def serialize(self, job: BoundJob, job_id: str, members: str, runs_here: bool = False) -> Outgoing:
-        """`members` are more of the envelope's JSON, its locale at least."""
+        """Return the job's message. `members` is JSON text to add to the envelope, and includes the locale."""
         if job.definition.is_displaced:
             raise InvalidJob(
                 f"A later job took the name {job.name!r}, and would run in place of this one. "
@@ -97,10 +101,10 @@ class Route:
             sizes = {name: len(codec.encode_named({name: value}, "")) for name, value in job.arguments.items()}
             largest = max(sizes, key=sizes.__getitem__, default="")
             raise UnencodableArgument(f"{self._owner}: with the argument {largest}, the job {codec.TOO_LARGE}.")
-        return tuple.__new__(Outgoing, (self.queue, body, self.priority, delay))  # A third of Outgoing()'s cost.
+        return tuple.__new__(Outgoing, (self.queue, body, self.priority, delay))  # Faster than Outgoing().
 
     def serialize_with_headers(self, job: BoundJob, job_id: str, locale: str, **headers: Any) -> PendingJob:
-        """serialize(), for a job with features."""
+        """Serialize a job that has features, with the header of each feature."""
         headers.update(shared_headers.get() or ())
         for name, stamp in self.header_builders.items():
             headers[name] = stamp(job)
@@ -118,7 +122,7 @@ def route_for(job: BoundJob) -> Route:
 
 
 class Router:
-    """Routes for a stream of jobs, most of which are like the one before."""
+    """Finds the routes for a stream of jobs. It reuses a route while a job's options stay the same."""
 
     def __init__(self, shared: OptionValues) -> None:
         self._shared = shared

@@ -1,13 +1,16 @@
 """Drivers move opaque envelopes in and out of a store. Everything else is written once, above them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from django.utils.module_loading import import_string
 
 from django_jobs import parsing
-from django_jobs.conf import ConnectionSettings, cached_from_settings, get_settings
+from django_jobs.conf import ConnectionSettings, cached_from_settings, get_settings, get_startup_settings
 from django_jobs.drivers.base import Driver
+from django_jobs.drivers.null import DisconnectedBroker
 from django_jobs.exceptions import InvalidSetting
+from django_jobs.private_apis import is_test_run
 
 _BUILT_IN = {
     "beanstalkd": "django_jobs.drivers.beanstalkd.driver.BeanstalkdDriver",
@@ -16,16 +19,36 @@ _BUILT_IN = {
     "sqs": "django_jobs.drivers.sqs.driver.SqsDriver",
     "sync": "django_jobs.execution.inline.SyncDriver",
 }
-# The testing kit's. The last one makes the driver of every connection.
+# fake() adds a factory here. The last factory creates the driver of every connection.
 stand_ins: list[Callable[[ConnectionSettings], Driver]] = []
 
 
-@cached_from_settings
 def get_driver(connection: str) -> Driver:
-    """The process's driver for a connection. Building one does no I/O."""
+    """Return the process's driver for a connection. Creating a driver does no I/O."""
+    return _driver_for_tests(connection) if is_test_run() else _driver(connection)
+
+
+@cached_from_settings
+def _driver(connection: str) -> Driver:
     settings = get_settings().connection(connection)
-    if stand_ins:
-        return stand_ins[-1](settings)
+    return stand_ins[-1](settings) if stand_ins else _create(settings)
+
+
+@cached_from_settings
+def _driver_for_tests(connection: str) -> Driver:
+    """Tests use a database of their own, so their jobs must not reach the workers of the project's real brokers."""
+    driver, settings = _driver(connection), get_settings().connection(connection)
+    if driver.joins_transactions or driver.in_process or settings.use_in_tests:
+        return driver
+    for real in get_startup_settings().connections.values():
+        if real.driver == settings.driver and not real.use_in_tests:
+            with suppress(InvalidSetting):  # No worker can be using a connection whose settings are wrong.
+                if real.params == settings.params or (driver.place and driver.place == _create(real).place):
+                    return DisconnectedBroker(driver)
+    return driver  # The test has named a broker of its own.
+
+
+def _create(settings: ConnectionSettings) -> Driver:
     label = f"{settings.label}['DRIVER'] is {settings.driver!r}"
     if settings.driver not in _BUILT_IN and "." not in settings.driver:
         raise InvalidSetting(f"{label}, which is no driver. {parsing.suggestion(settings.driver, _BUILT_IN)}")

@@ -92,7 +92,7 @@ def record_database_name() -> None:
     transact(partial(Marker.objects.get_or_create, kind=_MARKER_KIND, key=key))
 
 
-def _hash_key(key: str) -> str:
+def _hash_key(key: str | bytes) -> str:
     return salted_hmac("django_jobs.environment", "", secret=key, algorithm="sha256").hexdigest()[:_HASH_LENGTH]
 
 

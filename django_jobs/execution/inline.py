@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Unpack
 
@@ -14,7 +14,8 @@ from django_jobs.db.access import transact
 from django_jobs.dispatching.features import End, State
 from django_jobs.dispatching.records import conclude
 from django_jobs.dispatching.route import new_id, route_for
-from django_jobs.drivers.base import Claim, Driver, Message, Outgoing, QueueStats, Return
+from django_jobs.drivers.base import Outgoing
+from django_jobs.drivers.null import NullDriver
 from django_jobs.exceptions import DeadlinePassed, StoreUnavailable
 from django_jobs.execution.environment import Environment
 from django_jobs.execution.runner import Runner
@@ -37,7 +38,7 @@ def dispatch_sync(job: Dispatchable, /, **options: Unpack[Options]) -> Any:
     return Runner(route.connection, Environment()).call(message.queue, message.body)
 
 
-class SyncDriver(Driver):
+class SyncDriver(NullDriver):
     """Gives each job the outcome that a worker would, without waiting out its delays."""
 
     in_process = runs_inline = True
@@ -71,27 +72,3 @@ class SyncDriver(Driver):
         error = DeadlinePassed(f"The job was put back {MOST_RUNS} times, and the sync driver cannot wait.")
         if not runner.give_up(queue, body, error).is_final:
             raise StoreUnavailable("A job on the sync driver failed, and its failure could not be stored.")
-
-    def exchange(self, finished: Sequence[Message], queues: Sequence[str], limit: int) -> Claim:
-        return Claim([])
-
-    def put_back(self, returns: Sequence[Return]) -> None:
-        """Nothing is ever reserved."""
-
-    def renew(self, messages: Sequence[Message], *, starting: bool = False) -> list[Message]:
-        return list(messages)
-
-    def wait(self, queues: Sequence[str], timeout: float) -> bool:
-        return False
-
-    def queues(self) -> list[str]:
-        return []
-
-    def stats(self, queue: str) -> QueueStats:
-        return QueueStats()
-
-    def peek(self, queue: str) -> Iterator[str]:
-        return iter(())
-
-    def clear(self, queue: str) -> int:
-        return 0

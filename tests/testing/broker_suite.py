@@ -1,0 +1,53 @@
+"""A project's own tests, which dispatch with no fake(). test_real_brokers.py runs them with a real broker."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from django.conf import settings
+from django.core.management import CommandError, call_command
+from django.db import transaction
+from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
+
+from tests.sample.jobs.basic import mark
+
+
+def with_connection(**keys):
+    return override_settings(
+        JOBS=settings.JOBS | {"CONNECTIONS": {"redis": settings.JOBS["CONNECTIONS"]["redis"] | keys}}
+    )
+
+
+class WithoutADatabase(SimpleTestCase):
+    def test_dispatch(self):
+        mark.dispatch("simple")
+
+    def test_dispatch_from_a_thread_as_a_live_server_does(self):
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(mark.dispatch, "thread").result()
+
+    def test_changing_another_setting_does_not_ask_for_the_broker(self):
+        with with_connection(TIMEOUT=9):
+            mark.dispatch("overridden")
+
+    def test_asking_for_the_broker(self):
+        with with_connection(USE_IN_TESTS=True):
+            mark.dispatch("asked")
+
+
+class InATransaction(TestCase):
+    def test_dispatch(self):
+        mark.dispatch("direct")
+        with transaction.atomic():
+            mark.options(track=True).dispatch("tracked")
+
+    def test_clear(self):
+        call_command("queue_clear", "--no-input")
+
+
+class WithCommits(TransactionTestCase):
+    def test_dispatch(self):
+        with transaction.atomic():
+            mark.dispatch("committed")
+
+    def test_a_worker_is_refused(self):
+        with self.assertRaisesMessage(CommandError, "fake()"):
+            call_command("queue_work", "--stop-when-empty")
