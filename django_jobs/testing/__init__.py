@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from django_jobs.testing.faking import FakeQueue as FakeQueue
     from django_jobs.testing.faking import fake as fake
 
-# Lazy, because pytest imports this package for its plugin, in projects with no Django settings too.
+# The exports are lazy, because pytest imports this package for its plugin even in projects without Django settings.
 _EXPORTS = {
     "Dispatched": "dispatches",
     "DispatchedFlow": "dispatches",

@@ -1,4 +1,4 @@
-"""A worker runs a job in autocommit. Inside a test's transaction, this gives the job the same behaviour."""
+"""Makes a job inside a test's transaction behave as it does on a worker, which runs it in autocommit mode."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -17,7 +17,7 @@ from django_jobs.execution.environment import Environment
 def has_database() -> bool:
     try:
         connections[get_settings().database].cursor().close()
-    except (AssertionError, RuntimeError, ImproperlyConfigured):  # Django's refusal, pytest-django's, or no DATABASES.
+    except (AssertionError, RuntimeError, ImproperlyConfigured):  # The test may not query, or has no database.
         return False
     return True
 
@@ -34,14 +34,14 @@ class FakeEnvironment(Environment):
     def as_if_autocommit(self) -> Iterator[None]:
         with ExitStack() as stack:
             for connection in self._test_connections:
-                stack.enter_context(connection.execute_wrapper(_failing_alone))
+                stack.enter_context(connection.execute_wrapper(_isolate_error))
             yield
 
     def arm(self, timeout: float | None) -> None:
         self._earlier_hooks = [private_apis.count_commit_callbacks(connection) for connection in self._test_connections]
 
     def clean_up(self) -> bool:
-        """Also runs the job's own on_commit() callbacks, which the test's transaction has held back."""
+        """Run the job's on_commit() callbacks. Django does not, because the test's transaction never commits."""
         for connection in self._test_connections:
             connection.needs_rollback = False
         earlier, self._earlier_hooks = self._earlier_hooks, []
@@ -57,15 +57,15 @@ class FakeEnvironment(Environment):
         return False
 
 
-def _failing_alone(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
-    """Outside the job's own atomic blocks, an error costs that statement and nothing else."""
+def _isolate_error(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
+    """Outside the job's own atomic blocks, let an error undo only its statement, and not the test's transaction."""
     connection = context["connection"]
     if is_open(connection) or sql.startswith(("SAVEPOINT", "RELEASE", "ROLLBACK")):
         return execute(sql, params, many, context)
     connection.needs_rollback = False
     if not error_aborts_transaction(connection):
         return execute(sql, params, many, context)
-    with closing(connection.create_cursor()) as cursor:  # Django does not count this one's queries.
+    with closing(connection.create_cursor()) as cursor:  # assertNumQueries() does not see this cursor.
         cursor.execute("SAVEPOINT django_jobs_statement")
         try:
             return execute(sql, params, many, context)

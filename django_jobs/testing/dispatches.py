@@ -1,4 +1,4 @@
-"""What a test has dispatched, as plain values that need no database to compare or show."""
+"""Records of a test's dispatches. Comparing or printing them makes no query."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from django_jobs.core.closures.calls import FUNCTION
 from django_jobs.core.definition import Arguments, BoundJob
 from django_jobs.core.options import DEFAULTS, OptionValues, seconds_until
 
-_SLACK = 2  # Seconds. A datetime and a duration are compared through the clock, which runs on.
+_SLACK = 2  # The tolerance, in seconds, when a datetime is compared with a duration. Real time passes during a test.
 
 
 class _Repr(reprlib.Repr):
@@ -26,7 +26,7 @@ class _Repr(reprlib.Repr):
         self.maxlist = self.maxtuple = self.maxset = self.maxdict = 20
 
     def repr_instance(self, value: Any, level: int) -> str:
-        # A model's own text may query, and may be the same for two rows.
+        # A model's own repr() may make a query, and may be the same for two rows.
         return f"<{value._meta.label} {value.pk}>" if isinstance(value, Model) else super().repr_instance(value, level)
 
 
@@ -42,7 +42,7 @@ def options_text(options: OptionValues) -> str:
 
 
 def _snapshot(value: Any) -> Any:
-    """The value as it is now, whatever the code under test does to it later."""
+    """Copy the value, so that later changes by the code under test do not affect assertions."""
     if type(value) is dict:
         return {key: _snapshot(item) for key, item in value.items()}
     if type(value) in (list, tuple, set):
@@ -77,7 +77,7 @@ class Dispatched:
         return abs(self.delay - (expected or 0)) < (_SLACK if isinstance(self.options["delay"], datetime) else 0.001)
 
     def describe(self, also: OptionValues) -> str:
-        """With the options that are not the defaults, and those named in `also`."""
+        """Return the call as text, with the options that differ from the defaults or are named in `also`."""
         options = {**self.options, "delay": round(self.delay, 3) or None}
         usual = {**DEFAULTS, "queue": "default", "connection": self.connection}
         notable = {name: value for name, value in options.items() if name in also or value != usual[name]}

@@ -1,8 +1,7 @@
-"""fake(), and the queue that it gives a test."""
+"""fake(), and the queue object that a test uses."""
 
 import time
 import unittest
-from asyncio import _get_running_loop
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
@@ -20,14 +19,15 @@ from django_jobs.core import clock
 from django_jobs.core.attempt import Attempt
 from django_jobs.core.options import Duration, moment
 from django_jobs.db.transactions import open_transactions
+from django_jobs.dispatching.sending import is_in_event_loop
 from django_jobs.exceptions import InvalidJob, InvalidOption
 from django_jobs.features.flows.packing import flow_packed, member_packed
 from django_jobs.features.schedules.timing import as_datetime
 from django_jobs.introspection import signature_of
 from django_jobs.testing.draining import Drain
-from django_jobs.testing.line import FakeDriver
+from django_jobs.testing.memory_queue import FakeDriver
 from django_jobs.testing.recording import Recorder
-from django_jobs.testing.timetable import dispatch_slot, slots_between
+from django_jobs.testing.schedules import dispatch_slot, slots_between
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 Expected = type[BaseException] | Sequence[type[BaseException]]
@@ -46,24 +46,24 @@ class FakeQueue(Recorder):
     def __init__(self, twice: bool = False) -> None:
         super().__init__()
         self.twice = twice
-        self.errors: list[JobError] = []  # Of every run, whether or not the job was retried.
+        self.errors: list[JobError] = []  # The errors of all runs, including those that were retried.
         self._unresolved: dict[str, JobError] = {}
         self._repeated: set[str] = set()
-        self._began_at = self._line.now
+        self._began_at = self._store.now
 
     @property
     def now(self) -> datetime:
-        return as_datetime(self._line.now)
+        return as_datetime(self._store.now)
 
     def drain(self, *, raises: Expected = (), wait: bool = False, max_runs: int = MAX_RUNS) -> int:
-        """Run what is due, and what that leads to, and count the runs. With `wait`, go through every delay too.
+        """Run the due jobs and those that they dispatch, and return the number of runs. `wait` also skips delays.
 
-        A failed job's exception is raised here, unless it is a `raises`, which some job must then raise.
+        If a job fails, its exception is raised here. `raises` names the exceptions that some job must raise instead.
         """
         __tracebackhide__ = True
         with self._draining("drain", raises, max_runs) as drain:
             drain.run_due()
-            while wait and (due := self._line.next_due()) is not None:
+            while wait and (due := self._store.next_due()) is not None:
                 self._move_to(due)
                 drain.run_due()
         return drain.runs
@@ -79,9 +79,9 @@ class FakeQueue(Recorder):
         max_runs: int = MAX_RUNS,
         **parts: float,
     ) -> None:
-        """Move on by a duration, by timedelta's keywords or to a datetime, dispatching the schedules' slots.
+        """Move the clock by a duration, by timedelta's keywords or to a datetime, and dispatch the scheduled runs.
 
-        With `drain`, jobs run as they fall due on the way, as they would with a worker up.
+        With `drain`, each job runs when it falls due, as it would on a worker.
         """
         __tracebackhide__ = True
         end = self._destination(by, parts)
@@ -90,16 +90,16 @@ class FakeQueue(Recorder):
             def go_to(time: int) -> None:
                 while drain:
                     running.run_due()
-                    if (due := self._line.next_due()) is None or due > time:
+                    if (due := self._store.next_due()) is None or due > time:
                         break
                     self._move_to(due)
                 self._move_to(time)
 
             # A schedule keeps its state in the database.
-            for slot, plan in slots_between(self._line.now, end, running.environment.stores_failures and schedules):
+            for slot, plan in slots_between(self._store.now, end, running.environment.stores_failures and schedules):
                 go_to(slot)
                 before = len(self.dispatched)
-                # With nothing running, each run would overlap the last.
+                # Without `drain` no run ever finishes, so the overlap rule would skip all but the first.
                 dispatch_slot(plan if drain else plan._replace(overlap=True), slot)
                 running.allow({each.id for each in self.dispatched[before:]})
             go_to(end)
@@ -117,32 +117,32 @@ class FakeQueue(Recorder):
             raise InvalidOption(
                 f"travel() takes a duration, a datetime or keywords such as minutes=: {error}"
             ) from None
-        start = ceil(when.timestamp() * 1000) if isinstance(when, datetime) else self._line.now + round(when * 1000)
+        start = ceil(when.timestamp() * 1000) if isinstance(when, datetime) else self._store.now + round(when * 1000)
         end = start + round(more * 1000)
         is_negative = isinstance(by, timedelta | float | int) and by < type(by)(0)  # type: ignore[operator]
-        if is_negative or end < self._line.now:
+        if is_negative or end < self._store.now:
             raise InvalidOption(f"travel() goes only forward, and the queue's time is {self.now}.")
         return end
 
     def _move_to(self, now: int) -> None:
-        clock.store_time = self._line.now = now
+        clock.store_time = self._store.now = now
         ahead = (now - self._began_at) / 1000
-        # This one runs on, since the test's own timezone.now() does.
+        # The process's clock keeps running, because the test's timezone.now() does.
         clock.time = lambda: time.time() + ahead
 
     @contextmanager
     def _draining(self, verb: str, raises: Expected, max_runs: int) -> Iterator[Drain]:
         __tracebackhide__ = True
-        if _get_running_loop():
+        if is_in_event_loop():
             raise SynchronousOnlyOperation(f"In an async test, use `await queue.a{verb}()`.")
-        if not (_in_use and _in_use[-1] is self):
+        if not (_active_queues and _active_queues[-1] is self):
             raise InvalidJob(f"{verb}() works only inside the queue's own `with fake()` block.")
         if open_transactions():
             raise InvalidJob(f"{verb}() cannot work inside a transaction, whose jobs do not exist until it commits.")
         raises = raises if isinstance(raises, type) else tuple(raises)
         first = len(self.errors)
-        known = self._line.seen | {each.id for each in self.dispatched}
-        yield Drain(self._line, known, max_runs, self._repeated if self.twice else None)
+        known = self._store.seen | {each.id for each in self.dispatched}
+        yield Drain(self._store, known, max_runs, self._repeated if self.twice else None)
         errors = self.errors[first:]
         expected = [each for each in errors if isinstance(each.error, raises)]
         for each in expected:
@@ -183,23 +183,23 @@ class FakeQueue(Recorder):
             stack.callback(signal.disconnect, receiver)
         stack.callback(forget_cached)
         stack.callback(vars(clock).update, time=clock.time, store_time=clock.store_time)
-        drivers.stand_ins.append(partial(FakeDriver, self._line))
+        drivers.stand_ins.append(partial(FakeDriver, self._store))
         stack.callback(drivers.stand_ins.pop)
-        _in_use.append(self)
-        stack.callback(_in_use.pop)
-        self._move_to(self._line.now)
+        _active_queues.append(self)
+        stack.callback(_active_queues.pop)
+        self._move_to(self._store.now)
         forget_cached()
 
     def _if_innermost(self, method: Callable[..., None], **details: Any) -> None:
-        if _in_use[-1] is self:
+        if _active_queues[-1] is self:
             method(**details)
 
 
-_in_use: list[FakeQueue] = []
+_active_queues: list[FakeQueue] = []
 
 
 class fake(TestContextDecorator):
-    """Catches every dispatch. It decorates a function, which may take `queue`, or a TestCase, as `self.queue`."""
+    """Catch every dispatch. A decorated function may take a `queue` parameter, and a TestCase gets `self.queue`."""
 
     def __init__(self, *, twice: bool = False) -> None:
         super().__init__(attr_name="queue")
@@ -229,17 +229,18 @@ class fake(TestContextDecorator):
         self.disable(error)
 
     def decorate_class(self, cls: Any) -> Any:
-        """Around setUp() and not in it, which a subclass may replace."""
+        """Wrap run() and not setUp(), because a subclass may replace setUp() without calling super()."""
         if not issubclass(cls, unittest.TestCase):
             return super().decorate_class(cls)
-        set_up = cls._callSetUp
+        run = cls.run
 
-        def with_the_queue(test: Any) -> None:
+        def run_with_queue(test: Any, result: Any = None) -> Any:
             test.queue = self.enable()
             test.addCleanup(self.disable)
-            set_up(test)
+            with self._stack:  # A skipped test runs no clean-ups.
+                return run(test, result)
 
-        cls._callSetUp = with_the_queue
+        cls.run = run_with_queue
         return cls
 
     def decorate_callable(self, function: Decorated) -> Decorated:
@@ -247,7 +248,7 @@ class fake(TestContextDecorator):
         own = fake(twice=self._twice)
         own.kwarg_name = "queue" if "queue" in signature.parameters else None
         decorated: Any = TestContextDecorator.decorate_callable(own, function)
-        # Or pytest would look for a fixture of that name.
+        # Hide `queue` from pytest, which would look for a fixture of that name.
         others = [parameter for name, parameter in signature.parameters.items() if name != "queue"]
         decorated.__signature__ = signature.replace(parameters=others)
         return decorated  # type: ignore[no-any-return]

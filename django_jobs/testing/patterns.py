@@ -1,4 +1,4 @@
-"""What an assertion expects, and whether a dispatch is that."""
+"""Patterns that match the recorded dispatches against what an assertion expects."""
 
 import inspect
 from collections import defaultdict
@@ -19,26 +19,26 @@ Record = Dispatched | DispatchedFlow
 
 
 class JobPattern:
-    """A bound job stands for itself. A class, a function or a name stands for that job with any arguments."""
+    """A bound job matches only its own arguments. A class, a function or a name matches any arguments."""
 
     def __init__(self, expected: Any, options: OptionValues) -> None:
         self.arguments: Arguments | None = None
         self._unset: set[str] = set()
         self.options = parse_options(options, "The assertion")
-        if all(hasattr(expected, name) for name in ("enqueue", "module_path", "func")):  # Of django.tasks.
+        if all(hasattr(expected, name) for name in ("enqueue", "module_path", "func")):  # A django.tasks Task.
             expected = expected.func
         meta = getattr(expected, "_meta", None)
         if isinstance(expected, str):
             try:
                 self.name = find(expected).name
-            except UnknownJob as error:  # Or a misspelt name would pass assert_not_dispatched().
+            except UnknownJob as error:  # Otherwise a misspelt name would pass assert_not_dispatched().
                 raise InvalidJob(str(error)) from None
         elif isinstance(meta, Definition) and meta.sender is expected:
             self.name = meta.name
         elif getattr(expected, "__name__", "") == "<lambda>" and expected.__code__.co_argcount:
-            raise InvalidJob("An assertion takes a job, and no predicate. Filter queue.dispatched yourself.")
+            raise InvalidJob("An assertion takes a job, not a predicate. Filter queue.dispatched yourself.")
         elif inspect.isroutine(expected) and not hasattr(getattr(expected, "__self__", None), "dispatch"):
-            # An observer's method and a task's function are jobs under their own paths.
+            # An observer's method and a task's function are registered as jobs, so look them up by path.
             path = f"{expected.__module__}.{expected.__qualname__}"
             self.name = next((each.name for each in definitions() if each.path == path), None) or name_of(expected)
         elif isinstance(expected, Flow):
@@ -47,7 +47,7 @@ class JobPattern:
             job = as_bound(expected)
             self.name, self.arguments = job.name, job.definition.with_defaults(job.arguments)
             self.options = {**job.options, **self.options}
-            self._unset = _left_to_dispatch(expected)
+            self._unset = _fields_set_at_dispatch(expected)
             self.arguments = self._comparable(self.arguments)
 
     def _comparable(self, arguments: Arguments) -> Arguments:
@@ -69,14 +69,14 @@ class JobPattern:
         return f"{self.name}(...)" if self.arguments is None else call_text(self.name, self.arguments)
 
 
-def _left_to_dispatch(job: Any) -> set[str]:
-    """Fields that may be anything, such as the recipient of a notification that is not addressed."""
+def _fields_set_at_dispatch(job: Any) -> set[str]:
+    """Return the fields that match anything because they are set later, such as a notification's recipient."""
     later = [each for each in fields(job) if each.name in job._meta.addressing] if isinstance(job, Job) else []
     return {each.name for each in later if getattr(job, each.name) == each.default}
 
 
 class FlowPattern:
-    """Whatever is None may be anything."""
+    """Matches a chain or batch. An argument that is None matches anything."""
 
     def __init__(
         self, sequential: bool, members: Sequence[Any] | None, name: str | None, callbacks: Mapping[str, Any]
@@ -104,10 +104,10 @@ class FlowPattern:
             return True
         if self.sequential:
             return False
-        taken = _evident_pairs(patterns, records)
+        taken = _pair_by_text(patterns, records)
 
         def place(wanted: int, tried: set[int]) -> bool:
-            """A loose pattern gives up its member to a stricter one, if another will do for it."""
+            """Find a record for a pattern. It may take another pattern's record, if that one can move elsewhere."""
             for index in sorted(range(len(records)), key=taken.__contains__):
                 if index not in tried and patterns[wanted].matches(records[index]):
                     tried.add(index)
@@ -125,8 +125,8 @@ class FlowPattern:
         return f"{'chain' if self.sequential else 'batch'}({', '.join(parts)})"
 
 
-def _evident_pairs(patterns: Sequence[JobPattern | FlowPattern], records: Sequence[Record]) -> dict[int, int]:
-    """Patterns by record, as far as their texts agree. It spares most of them a search through every record."""
+def _pair_by_text(patterns: Sequence[JobPattern | FlowPattern], records: Sequence[Record]) -> dict[int, int]:
+    """Map record indexes to the indexes of patterns with the same text. This avoids a slow search for most."""
     by_text = defaultdict(list)
     for index, record in enumerate(records):
         if isinstance(record, Dispatched):

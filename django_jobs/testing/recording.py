@@ -1,4 +1,4 @@
-"""Notes each dispatch once its transaction has committed, and makes assertions about them."""
+"""Records each dispatch once its transaction has committed, and provides the assertions."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -12,7 +12,7 @@ from django_jobs.exceptions import InvalidJob
 from django_jobs.features.flows.declaring import links_of, members_of
 from django_jobs.models import Batch, JobRecord
 from django_jobs.testing.dispatches import Dispatched, DispatchedFlow
-from django_jobs.testing.line import Line
+from django_jobs.testing.memory_queue import MemoryQueue
 from django_jobs.testing.patterns import FlowPattern, JobPattern, Record
 
 R = TypeVar("R", Dispatched, DispatchedFlow)
@@ -33,13 +33,13 @@ class Recorder:
     def __init__(self) -> None:
         self.dispatched: list[Dispatched] = []  # In order, with the members and callbacks of chains and batches.
         self.flows: list[DispatchedFlow] = []
-        self._line = Line()
+        self._store = MemoryQueue()
         self._by_id: dict[str, Record] = {}
-        self._early_joins: dict[str, Callable[[], None]] = {}  # A nested flow is a member before it is packed.
+        self._early_joins: dict[str, Callable[[], None]] = {}  # A nested flow joins its parent before it is recorded.
 
     def _job_dispatched(self, job: BoundJob, ticket: Ticket, connection: str, options: OptionValues, **_: Any) -> None:
         record = self._by_id[ticket.id] = Dispatched(job, ticket.id, connection, options)
-        if ticket.id in self._line.seen:  # It did not wait for any commit.
+        if ticket.id in self._store.seen:  # The job is already queued, so it waits for no commit.
             self.dispatched.append(record)
         else:
             _on_commit(partial(self.dispatched.append, record))
@@ -67,7 +67,7 @@ class Recorder:
             self._early_joins[member_id] = join
 
     def assert_dispatched(self, job: Any, /, times: int | None = None, **options: Unpack[Options]) -> list[Dispatched]:
-        """It was dispatched with these options: at least once, or exactly `times`. Gives the matches."""
+        """Assert that the job was dispatched with these options, at least once or `times` times. Return the matches."""
         __tracebackhide__ = True
         return self._expect(JobPattern(job, options), self.dispatched, times)
 
@@ -89,7 +89,7 @@ class Recorder:
         finally_: Any = None,
         times: int | None = None,
     ) -> list[DispatchedFlow]:
-        """A chain of exactly these links was dispatched. What is left out may be anything."""
+        """Assert that a chain of exactly these links was dispatched. An omitted argument matches anything."""
         __tracebackhide__ = True
         members = list(links_of(links)) if links else None
         pattern = FlowPattern(True, members, name, {"then": then, "catch": catch, "finally_": finally_})
@@ -105,7 +105,7 @@ class Recorder:
         finally_: Any = None,
         times: int | None = None,
     ) -> list[DispatchedFlow]:
-        """A batch of exactly these members, in any order, was dispatched. What is left out may be anything."""
+        """Assert that a batch had exactly these members, in any order. An omitted argument matches anything."""
         __tracebackhide__ = True
         members = None if jobs is None else list(members_of(jobs))
         pattern = FlowPattern(False, members, name, {"then": then, "catch": catch, "finally_": finally_})
@@ -119,7 +119,7 @@ class Recorder:
         if (times is None and found) or len(found) == times:
             return found
         if isinstance(pattern, JobPattern):
-            # Those of its own name first, since the list is cut short.
+            # List the jobs with the expected name first, because a long listing is truncated.
             listing = _listing(sorted(self.dispatched, key=lambda each: each.name != pattern.name), pattern.options)
         else:
             listing = _listing(self.flows or self.dispatched, {})

@@ -461,7 +461,7 @@ def test_a_key_function_keeps_the_defaults_that_are_no_arguments():
 
 
 def test_an_assertion_refuses_a_predicate(jobs):
-    with pytest.raises(InvalidJob, match="no predicate"):
+    with pytest.raises(InvalidJob, match="not a predicate"):
         jobs.assert_not_dispatched(lambda job: True)
 
 

@@ -1,4 +1,4 @@
-"""The fake's one queue, in memory, and the driver that every connection gets while it is in use."""
+"""The in-memory queue behind fake(), and the driver that every connection uses while a fake is active."""
 
 import heapq
 import threading
@@ -10,35 +10,35 @@ from typing import NamedTuple
 from django_jobs.conf import ConnectionSettings
 from django_jobs.core import envelope
 from django_jobs.drivers.base import Outgoing, QueueStats
+from django_jobs.drivers.null import NullDriver
 from django_jobs.drivers.traits import joins_transactions
-from django_jobs.execution.inline import SyncDriver
 
 
-class Waiting(NamedTuple):
+class QueuedMessage(NamedTuple):
     id: str
     connection: str
     message: Outgoing
 
 
-class Line:
-    """Its clock stands still until it is moved, so a slow machine changes no result."""
+class MemoryQueue:
+    """Holds the messages of all connections. Only the test moves its clock, so a slow machine changes no result."""
 
     def __init__(self) -> None:
         self.now = int(time.time() * 1000)
         self.seen: set[str] = set()
-        self._delayed: list[tuple[int, int, Waiting]] = []
-        self._ready: list[tuple[int, int, Waiting]] = []
+        self._delayed: list[tuple[int, int, QueuedMessage]] = []
+        self._ready: list[tuple[int, int, QueuedMessage]] = []
         self._order = count()
         self._lock = threading.Lock()  # A live server dispatches from its own threads.
 
     def add(self, connection: str, message: Outgoing, *, in_front: bool = False) -> None:
-        waiting = Waiting(envelope.identify(message.body)[0], connection, message)
+        waiting = QueuedMessage(envelope.identify(message.body)[0], connection, message)
         with self._lock:
             self.seen.add(waiting.id)
             order = -next(self._order) - 1 if in_front else next(self._order)
             heapq.heappush(self._delayed, (self.now + round(message.delay * 1000), order, waiting))
 
-    def take(self) -> Waiting | None:
+    def take(self) -> QueuedMessage | None:
         with self._lock:
             while self._delayed and self._delayed[0][0] <= self.now:
                 _, order, waiting = heapq.heappop(self._delayed)
@@ -48,8 +48,8 @@ class Line:
     def next_due(self) -> int | None:
         return self._delayed[0][0] if self._delayed else None
 
-    def look(self, connection: str) -> list[tuple[bool, Outgoing]]:
-        """Each message, and whether it is due."""
+    def messages(self, connection: str) -> list[tuple[bool, Outgoing]]:
+        """Return a pair for each of the connection's messages: whether it is due, and the message."""
         found = [(True, each) for *_, each in sorted(self._ready)]
         found += [(due <= self.now, each) for due, _, each in sorted(self._delayed)]
         return [(is_due, each.message) for is_due, each in found if each.connection == connection]
@@ -60,29 +60,30 @@ class Line:
                 heap[:] = sorted(it for it in heap if (it[2].connection, it[2].message.queue) != (connection, queue))
 
 
-class FakeDriver(SyncDriver):
-    runs_inline = False
+class FakeDriver(NullDriver):
+    in_process = True
 
-    def __init__(self, line: Line, settings: ConnectionSettings) -> None:
+    def __init__(self, store: MemoryQueue, settings: ConnectionSettings) -> None:
         super().__init__(ConnectionSettings(settings.name, settings.driver, settings.queue, settings.options, {}))
-        self._line = line
-        self.joins_transactions = joins_transactions(settings)  # If so, after_commit=False cannot outlive a rollback.
+        self._store = store
+        # As on the database driver, a rollback then drops a job even with after_commit=False.
+        self.joins_transactions = joins_transactions(settings)
 
     def push(self, messages: Sequence[Outgoing]) -> None:
         for message in messages:
-            self._line.add(self.name, message)
+            self._store.add(self.name, message)
 
     def queues(self) -> list[str]:
-        return sorted({message.queue for _, message in self._line.look(self.name)})
+        return sorted({message.queue for _, message in self._store.messages(self.name)})
 
     def stats(self, queue: str) -> QueueStats:
-        due = [is_due for is_due, message in self._line.look(self.name) if message.queue == queue]
+        due = [is_due for is_due, message in self._store.messages(self.name) if message.queue == queue]
         return QueueStats(ready=due.count(True), delayed=due.count(False))
 
     def peek(self, queue: str) -> Iterator[str]:
-        return (message.body for _, message in self._line.look(self.name) if message.queue == queue)
+        return (message.body for _, message in self._store.messages(self.name) if message.queue == queue)
 
     def clear(self, queue: str) -> int:
         cleared = sum(self.stats(queue))
-        self._line.remove(self.name, queue)
+        self._store.remove(self.name, queue)
         return cleared

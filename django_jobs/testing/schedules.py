@@ -1,4 +1,4 @@
-"""The schedules' slots that a test passes as it travels."""
+"""Finds and dispatches the scheduled runs that fall due during travel()."""
 
 from collections.abc import Collection
 from functools import partial
@@ -15,7 +15,7 @@ MOST_SLOTS = 2000
 
 
 def slots_between(start: int, end: int, wanted: bool | Collection[str]) -> list[tuple[int, Plan]]:
-    """In order of time."""
+    """Return the time and the plan of each run between `start` and `end`, in order of time."""
     names = [each.name for each in declared]
     chosen = names * wanted if isinstance(wanted, bool) else [wanted] if isinstance(wanted, str) else wanted
     for name in set(chosen) - set(names):
@@ -25,8 +25,8 @@ def slots_between(start: int, end: int, wanted: bool | Collection[str]) -> list[
     slots = list(islice(merge(*streams, key=lambda slot: slot[0]), MOST_SLOTS + 1))
     if len(slots) > MOST_SLOTS:
         raise AssertionError(
-            f"That passes more than {MOST_SLOTS} slots of the schedules, such as {slots[-1][1].name!r}. "
-            "Pass schedules=False, or the names of those that the test is about."
+            f"travel() would dispatch more than {MOST_SLOTS} scheduled runs, such as {slots[-1][1].name!r}. "
+            "Pass schedules=False, or the names of the schedules that the test needs."
         )
     return slots
 
