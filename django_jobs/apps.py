@@ -11,19 +11,29 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobs.checks import check_mailers, check_settings
 from django_jobs.conf import get_settings, get_startup_settings
+from django_jobs.core import registry
 from django_jobs.core.error_reports import protect_error_mails
 from django_jobs.core.monitoring import sentry_support
 from django_jobs.db import prepare_for_a_second_writer
 from django_jobs.db.cursors import hide_own_statements
+from django_jobs.drivers import register_driver
 from django_jobs.exceptions import InvalidSetting, JobsError
 from django_jobs.private_apis import is_test_run
+
+# This runs on import, because another app's ready() may dispatch a job before this app's ready() is called.
+register_driver("sync", "django_jobs.execution.inline.SyncDriver")
+# A project that uses none of this app's own jobs never imports them.
+registry.register_lazily("django_jobs.broadcast", "django_jobs.contrib.broadcasting")
+registry.register_lazily("django_jobs.mail", "django_jobs.contrib.mail")
+registry.register_lazily("django_jobs.retry_failed_jobs", "django_jobs.operations.bulk")
+registry.register_lazily("django_jobs.delete_failed_jobs", "django_jobs.operations.bulk")
 
 
 class DjangoJobsConfig(AppConfig):
     name = "django_jobs"
     verbose_name = _("Jobs")
     default_auto_field = "django.db.models.BigAutoField"
-    # About when Python started. A queue_restart that came later is meant for this process.
+    # Roughly when Python started. A worker restarts if queue_restart was run after this time.
     code_loaded_at = time.monotonic() - time.thread_time()
 
     def ready(self) -> None:
@@ -33,7 +43,7 @@ class DjangoJobsConfig(AppConfig):
         protect_error_mails()
         sentry_support()  # Importing it registers its event processor.
         if sys.argv[1:2] == ["queue_listen"]:
-            return  # It must outlive a broken jobs module, and only its child runs jobs.
+            return  # Only its child process runs jobs, and queue_listen itself must survive a broken jobs module.
         autodiscover_modules("jobs", "listeners")
         if apps.is_installed("django_jobs.contrib.notifications"):
             autodiscover_modules("notifications")
@@ -48,7 +58,7 @@ class DjangoJobsConfig(AppConfig):
                 import_module(module)
             except ModuleNotFoundError as error:
                 if not f"{module}.".startswith(f"{error.name}."):
-                    raise  # The module exists and is broken. A missing one is for the system check.
+                    raise  # The module exists but is broken. The system check reports a missing module.
 
 
 def _record_database_name(using: str, **kwargs: object) -> None:

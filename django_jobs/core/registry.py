@@ -13,12 +13,7 @@ if TYPE_CHECKING:
 CALL_PREFIX = "call:"  # The prefix of the name of a signed call, which needs no declaration.
 
 _by_name: dict[str, Definition] = {}
-_lazy_modules = {
-    "django_jobs.broadcast": "django_jobs.contrib.broadcasting",
-    "django_jobs.mail": "django_jobs.contrib.mail",
-    "django_jobs.retry_failed_jobs": "django_jobs.operations.bulk",
-    "django_jobs.delete_failed_jobs": "django_jobs.operations.bulk",
-}
+_lazy_modules: dict[str, str] = {}
 
 
 def register(definition: Definition) -> None:

@@ -17,10 +17,14 @@ _BUILT_IN = {
     "database": "django_jobs.drivers.database.driver.DatabaseDriver",
     "redis": "django_jobs.drivers.redis.driver.RedisDriver",
     "sqs": "django_jobs.drivers.sqs.driver.SqsDriver",
-    "sync": "django_jobs.execution.inline.SyncDriver",
 }
 # fake() adds a factory here. The last factory creates the driver of every connection.
 stand_ins: list[Callable[[ConnectionSettings], Driver]] = []
+
+
+def register_driver(name: str, path: str) -> None:
+    """Give a short name to a driver class that lives in a higher layer."""
+    _BUILT_IN[name] = path
 
 
 def get_driver(connection: str) -> Driver:
