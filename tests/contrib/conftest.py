@@ -5,7 +5,10 @@ from contextlib import ExitStack
 import django
 import pytest
 from aiosmtpd.controller import Controller
+from django.db.models.signals import post_delete, post_save, pre_delete
 
+from django_jobs import signals
+from django_jobs.contrib.events import listening
 from tests.support.servers import HOST, free_port
 
 QUEUED = "django_jobs.contrib.mail.QueuedEmailBackend"
@@ -55,3 +58,13 @@ def mailroom():
         server.start()
         stack.callback(server.stop)
         yield mailroom
+
+
+@pytest.fixture
+def no_new_listeners(monkeypatch):
+    monkeypatch.setattr(listening, "subscriptions", {key: list(some) for key, some in listening.subscriptions.items()})
+    for signal in (post_save, pre_delete, post_delete, signals.job_dispatched, signals.job_succeeded):
+        monkeypatch.setattr(signal, "receivers", list(signal.receivers))
+    yield
+    for signal in (post_save, pre_delete, post_delete, signals.job_dispatched, signals.job_succeeded):
+        signal.sender_receivers_cache.clear()

@@ -7,11 +7,11 @@ from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import F
-from django.db.models.signals import post_delete, post_save, pre_delete
+from django.db.models.signals import post_delete, post_save
 
 from django_jobs import Concurrency, signals
 from django_jobs.contrib import decorator_order
-from django_jobs.contrib.events import emit, listen, listening, observe
+from django_jobs.contrib.events import emit, listen, observe
 from django_jobs.exceptions import InvalidJob, UnencodableArgument
 from django_jobs.middleware import SkipIf
 from django_jobs.models import FailedJob, Hold
@@ -90,16 +90,6 @@ def test_event_list_says_what_each_event_sets_off():
 def test_slips_are_explained(slip, text):
     with pytest.raises(InvalidJob, match=text):
         slip()
-
-
-@pytest.fixture
-def no_new_listeners(monkeypatch):
-    monkeypatch.setattr(listening, "subscriptions", {key: list(some) for key, some in listening.subscriptions.items()})
-    for signal in (post_save, pre_delete, post_delete, signals.job_dispatched, signals.job_succeeded):
-        monkeypatch.setattr(signal, "receivers", list(signal.receivers))
-    yield
-    for signal in (post_save, pre_delete, post_delete, signals.job_dispatched, signals.job_succeeded):
-        signal.sender_receivers_cache.clear()
 
 
 @pytest.mark.parametrize("key", ["note", lambda note: note.pk])

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import signal
+import time
 
 import django
 import pytest
@@ -54,20 +56,25 @@ def test_each_failure_is_reported_in_its_own_jobs_scope(project):
     assert len({event["contexts"]["trace"]["trace_id"] for event in events}) == 3
 
 
-@pytest.mark.stores("sqlite", "postgresql", "redis")
+@pytest.mark.stores("sqlite", "postgresql", "mariadb", "redis")
 def test_an_idle_worker_makes_no_spans(project):
     project.configure(LEASE=2)
-    project.worker(settings={"JOBS": project.settings["JOBS"] | {"MODULES": MODULES}})
+    worker = project.worker(settings={"JOBS": project.settings["JOBS"] | {"MODULES": MODULES}})
 
     def wait_for_heartbeats(count):
         seen = set()
         wait_until(lambda: seen.update(Worker.objects.values_list("alive_until")) or len(seen) > count, timeout=60)
 
     wait_for_heartbeats(1)
-    before = len(project.journal.entries("span"))
+    before, idle_from = len(project.journal.entries("span")), time.time()
     wait_for_heartbeats(3)
 
     assert project.journal.entries("span")[before:] == []
+    idle_until = time.time()
+    worker.signal(signal.SIGTERM)  # Sentry sends its spans in batches, and the last batch at exit.
+    assert worker.wait() == 0
+    batches = [entry["report"]["items"] for entry in project.journal.entries("sentry", type="span")]
+    assert [span for batch in batches for span in batch if idle_from < span["start_timestamp"] < idle_until] == []
 
 
 @pytest.fixture
