@@ -1,10 +1,17 @@
 """Every use of a private API of Django or the standard library. tests/test_private_apis.py has a test for each."""
 
+import asyncio
+import atexit
+import logging
+import subprocess
 import sys
+import threading
 import traceback
+import weakref
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache, partial
+from types import FrameType
 from typing import Any
 
 from django.db import connections, transaction
@@ -87,3 +94,57 @@ def add_cursor_mixin(connection: Any, mixin: type) -> None:
 @cache
 def _with_mixin(cursor_class: type, mixin: type) -> type:
     return type(cursor_class.__name__, (mixin, cursor_class), {})
+
+
+def take_connection_pools(connection: Any) -> list[Any]:
+    """Make Django forget the pools of this connection's backend, without closing them. Return them."""
+    pools = getattr(connection, "_connection_pools", {})
+    return [pools.pop(alias) for alias in list(pools)]
+
+
+def interpreter_flags() -> list[str]:
+    """Return the options, such as -O and -W, that give a new interpreter this one's behaviour."""
+    return subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined,no-any-return]
+
+
+def forget_exit_hooks() -> None:
+    """In a forked child, drop the parent's atexit functions and finalizers. The child's own still run."""
+    atexit._clear()
+    finalize: Any = weakref.finalize
+    for finalizer in list(finalize._registry):
+        finalizer.atexit = False
+    finalize._registered_with_atexit = False
+    if util := sys.modules.get("multiprocessing.util"):  # Its hook ends the pools and children that are left.
+        sys.modules["multiprocessing.process"]._children.clear()
+        atexit.register(util._exit_function)
+
+
+def run_exit_hooks() -> None:
+    atexit._run_exitfuncs()
+
+
+def join_threads() -> None:
+    """Shut down concurrent.futures' pools and wait for the threads that are not daemons, as Python does at exit."""
+    threading._shutdown()  # type: ignore[attr-defined]
+
+
+def all_log_handlers() -> set[logging.Handler]:
+    """Return the handlers of every logger, and the handler of last resort."""
+    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
+    handlers = {handler for logger in loggers for handler in getattr(logger, "handlers", ())}
+    return handlers | {logging.lastResort} if logging.lastResort else handlers
+
+
+def current_frame(thread_id: int) -> FrameType | None:
+    return sys._current_frames().get(thread_id)
+
+
+running_event_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
+set_running_event_loop = asyncio._set_running_loop
+
+
+def forget_closed_event_loop() -> None:
+    """Make asyncio.get_event_loop() behave as in a new process, after asyncio.run() or loop.close() in this thread."""
+    local = getattr(asyncio.events._event_loop_policy, "_local", None)  # type: ignore[attr-defined]
+    if local is not None and (local._loop is None or local._loop.is_closed()):
+        vars(local).clear()

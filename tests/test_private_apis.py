@@ -1,5 +1,10 @@
 """Each private API that the package uses still works as it expects."""
 
+import asyncio
+import logging
+import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -94,3 +99,49 @@ def test_the_cursor_mixin_keeps_only_this_apps_values_out_of_the_query_log(db):
     ours, theirs = (query["sql"] for query in queries)
     assert '"envelope" = %s' in ours
     assert "shown" in theirs
+
+
+def test_connection_pools_are_taken_from_the_backend(monkeypatch):
+    from django.db.backends.postgresql.base import DatabaseWrapper
+
+    monkeypatch.setitem(DatabaseWrapper._connection_pools, "pooled", "its pool")
+
+    assert "its pool" in private_apis.take_connection_pools(DatabaseWrapper({}))
+    assert DatabaseWrapper._connection_pools == {}
+
+
+def test_a_forked_child_runs_only_its_own_exit_hooks_after_its_threads():
+    program = subprocess.run([sys.executable, "-O", "-m", "tests.sample.exit_hooks"], capture_output=True, text=True)
+
+    child, parent = program.stdout.split("child has exited")
+    assert child.split() == ["-O", "thread", "child-finalizer", "child-hook"]
+    assert sorted(parent.split()) == ["parent-finalizer", "parent-hook"]
+
+
+def test_all_log_handlers_are_found(monkeypatch):
+    handler = logging.NullHandler()
+    monkeypatch.setattr(logging.getLogger("a.deep.logger"), "handlers", [handler])
+
+    assert {handler, logging.lastResort} <= private_apis.all_log_handlers()
+
+
+def test_a_threads_frame_is_found():
+    assert private_apis.current_frame(threading.get_ident()).f_code.co_name == "current_frame"
+
+
+def test_a_running_event_loop_can_be_set_and_a_closed_one_forgotten():
+    def in_a_new_thread():
+        loop = asyncio.new_event_loop()
+        private_apis.set_running_event_loop(loop)
+        assert asyncio.get_running_loop() is private_apis.running_event_loop() is loop
+        private_apis.set_running_event_loop(None)
+        asyncio.set_event_loop(loop)
+        loop.close()
+
+        private_apis.forget_closed_event_loop()
+
+        with pytest.raises(RuntimeError, match="no current event loop"):
+            asyncio.get_event_loop()
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(in_a_new_thread).result()
