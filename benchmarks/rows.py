@@ -78,6 +78,10 @@ GROUPS = {
         Row("sqs_idle", "sqs", bound=4),
     ],
     "shapes": [
+        # Neither peer's job survives a crash after the commit. Huey on Redis is shown, but is not the target.
+        Row("added_time", "redis", ("celery",), 1.5),
+        Row("added_time_huey", "redis", ("huey",)),
+        Row("added_time", "postgres", ("huey",), 1.8),
         *on_both("transaction", "transaction_loop", "adispatch"),
         *on_both("model_argument", "large_arguments", "retries", "due_together", "mixed"),
         *on_both("many_queues", "many_workers", "distant_drain", "distant_single"),

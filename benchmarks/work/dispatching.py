@@ -1,11 +1,17 @@
 """Producers, with no worker running."""
 
 import asyncio
+import itertools
+import statistics
 import time
+from functools import partial
 
+from django.apps import apps
+from django.conf import settings
 from django.db import transaction
 
 from benchmarks import contenders
+from benchmarks.rows import PRODUCT
 from benchmarks.work import work
 
 
@@ -24,6 +30,32 @@ def single(heat):
 @work("Await adispatch, one at a time", name="adispatch")
 def in_context(heat):
     return heat.call(produce_in_context, heat.scaled(500))
+
+
+@work("Time that one dispatch adds to a transaction with one insert", "µs")
+@work("The same, against Huey", "µs", name="added_time_huey")
+def added_time(heat):
+    return heat.call(time_added_to_a_transaction, heat.scaled(2000))
+
+
+def time_added_to_a_transaction(count):
+    """Blocks with and without a dispatch alternate. Each block's mean counts, so that occasional work is included."""
+    customers, block = apps.get_model("project.Customer").objects, 250
+    dispatch = partial(contenders.current().dispatch_each, contenders.job("noop"), [0])
+    if settings.HEAT["contender"] != PRODUCT:
+        dispatch = partial(transaction.on_commit, dispatch)
+
+    def mean_time(action):
+        start = time.perf_counter()
+        for _ in range(block):
+            with transaction.atomic():
+                customers.create(pk=next(keys), name="Grace")
+                action()
+        return (time.perf_counter() - start) / block * 1e6
+
+    keys = itertools.count(2)
+    mean_time(dispatch)
+    return statistics.median(mean_time(dispatch) - mean_time(lambda: None) for _ in range(max(1, count // block)))
 
 
 def produce(method, count):
