@@ -5,6 +5,7 @@ from functools import partial
 import django
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
+from django.db import connections
 
 from django_jobs.conf import get_settings
 from django_jobs.exceptions import InvalidSetting, JobsError
@@ -49,6 +50,7 @@ def _checks() -> Iterator[tuple[str, Callable[[], object]]]:
     from django_jobs.core.context import get_carriers
     from django_jobs.core.options import options_from_settings
     from django_jobs.core.tracing import get_spans
+    from django_jobs.db.access import get_dialect
     from django_jobs.dispatching.route import default_route
     from django_jobs.drivers import get_driver
     from django_jobs.features.schedules.declaring import declared, require_workable
@@ -57,6 +59,9 @@ def _checks() -> Iterator[tuple[str, Callable[[], object]]]:
         yield "E002", partial(get_driver, name)
         yield "E003", partial(options_from_settings, name)
     yield "E002", _require_separate_connections
+    # Without DATABASES, as when an image is built, Django uses a dummy backend.
+    if connections[get_settings().database].settings_dict["ENGINE"] != "django.db.backends.dummy":
+        yield "E007", get_dialect
     yield "E004", get_carriers
     yield "E030", get_spans
     for module in get_settings().modules:

@@ -70,7 +70,11 @@ class CircuitBreaker:
         name = self.name or current_job().name
         markers = Marker.objects.filter(key=name, kind__in=(Marker.Kind.ERRORS, Marker.Kind.OPEN_UNTIL))
         left = dict(markers.values_list("kind", F("value") - store_now()))
-        if (wait := left.get(Marker.Kind.OPEN_UNTIL)) is not None and (wait > 0 or not self._claim_trial(name)):
+        wait = left.get(Marker.Kind.OPEN_UNTIL)
+        if wait is not None and wait > (self.cool_off + 2) * 1000:  # The database's clock has been set back.
+            _store_count(partial(markers.filter(kind=Marker.Kind.OPEN_UNTIL).update, value=store_now(self.cool_off)))
+            wait = self.cool_off * 1000
+        if wait is not None and (wait > 0 or not self._claim_trial(name)):
             # Add jitter, so that the postponed jobs do not all come back at the same moment.
             raise Release((wait / 1000 if wait > 0 else min(self.cool_off, 5)) * random.uniform(1, 1.2))
         try:

@@ -159,3 +159,12 @@ def test_a_project_with_no_time_zone_is_told_to_set_one(settings):
 def test_two_connections_may_not_share_a_brokers_queues(settings, driver, other, errors):
     settings.JOBS = {"CONNECTIONS": {"first": {"DRIVER": driver}, "long": {"DRIVER": driver, **other}}}
     assert sum("'PREFIX' of its own" in problem for problem in problems()) == errors
+
+
+@pytest.mark.stores("sqlite")
+def test_an_unsupported_database_is_a_check_error(project):
+    engine = "tests.sample.unknown_database"
+
+    check = project.manage("check", settings=project.with_database(ENGINE=engine))
+
+    assert f"(django_jobs.E007) The database 'default' uses {engine}" in check.stderr

@@ -31,14 +31,19 @@ def get_dialect() -> Dialect:
     return dialect_of(connections[get_settings().database])
 
 
+def is_supported(connection: Any) -> bool:
+    """Return whether this app has a dialect for a connection. A project's other aliases may be of any kind."""
+    return connection.vendor in DIALECTS and not connection.Database.__name__.startswith("mysql.connector")
+
+
 def dialect_of(connection: Any) -> Dialect:
     try:
         return connection._django_jobs_dialect  # type: ignore[no-any-return]
     except AttributeError:
-        if connection.vendor not in DIALECTS:
+        if not is_supported(connection):
             raise InvalidSetting(
-                f"The database {connection.alias!r} is {connection.display_name}. "
-                "Point JOBS['DATABASE'] at PostgreSQL, MySQL, MariaDB or SQLite."
+                f"The database {connection.alias!r} uses {connection.settings_dict['ENGINE']}, which django_jobs does "
+                "not support. Point JOBS['DATABASE'] at an alias with Django's own postgresql, mysql or sqlite3 ENGINE."
             ) from None
         connection._django_jobs_dialect = import_string(DIALECTS[connection.vendor])(connection)
         return dialect_of(connection)

@@ -1,12 +1,21 @@
 """Tells a database's outage from a job's own error, on any of the project's aliases."""
 
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 from django.db import Error
 
-from django_jobs.db.access import DIALECTS, dialect_of
+from django_jobs.db.access import dialect_of, is_supported
 from django_jobs.private_apis import connection_that_raised
+
+
+class DatabaseHealth(IntEnum):
+    """What a supervisor tells its executors about JOBS["DATABASE"]."""
+
+    FINE = 0
+    IN_DOUBT = 1  # It has just been down or read-only, or the worker could exceed its connection limit.
+    SILENT = 2  # It has just left a statement unanswered past the deadline.
 
 
 class DatabaseOutage(NamedTuple):
@@ -17,7 +26,7 @@ class DatabaseOutage(NamedTuple):
 def find_outage(error: BaseException) -> DatabaseOutage | None:
     """Return the outage that caused an error, also if a library or the job has wrapped it in another exception."""
     for cause in _causes(error):
-        if isinstance(cause, Error) and (connection := connection_that_raised(cause)) and connection.vendor in DIALECTS:
+        if isinstance(cause, Error) and (connection := connection_that_raised(cause)) and is_supported(connection):
             dialect = dialect_of(connection)
             if dialect.is_down(cause) or dialect.is_read_only(cause):
                 return DatabaseOutage(connection.alias, dialect.is_read_only(cause))

@@ -168,8 +168,16 @@ class Dialect:
         """The OPTIONS for a supervisor's own connection."""
         return options
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether the connection is known to be waiting for no reply. Read from another thread."""
+        return False
+
     def cut(self) -> None:
-        """From another thread, break off a statement that is overdue, unless the options see to that."""
+        """Break off an overdue statement, from another thread. Not needed where the OPTIONS set a read timeout."""
+
+    def cancel_abandoned(self) -> None:
+        """After a cut(), end the statement on the server too, if the server does not notice by itself."""
 
     def cancel(self) -> None:
         """From another thread, ask the server to give up the statement of a job that is being stopped."""

@@ -160,8 +160,10 @@ class MySQLDialect(Dialect):
 
     def _oldest_transaction(self) -> list[Any]:
         try:
+            # InnoDB reports trx_started in the host's time zone, whatever the session's time_zone is.
             return self.read(
-                "SELECT TIMESTAMPDIFF(SECOND, trx_started, NOW()), trx_mysql_thread_id "
+                "SELECT TIMESTAMPDIFF(SECOND, trx_started, CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', 'SYSTEM')), "
+                "trx_mysql_thread_id "
                 "FROM information_schema.innodb_trx WHERE trx_mysql_thread_id NOT IN (0, CONNECTION_ID()) "
                 "ORDER BY trx_started LIMIT 1"
             )

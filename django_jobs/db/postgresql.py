@@ -1,3 +1,4 @@
+import secrets
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -27,6 +28,8 @@ OLDEST_TRANSACTION = """
     WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
         AND xact_start IS NOT NULL AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
     ORDER BY xact_start LIMIT 1"""
+
+_ACTIVE = 1  # libpq's status of a connection that has sent a statement and has no reply yet.
 
 # Connection errors, shutdowns, too many connections, a full disk, and a session ended for idling in a transaction.
 _DOWN_STATES = ("08", "57P", "53300", "53100", "25P03")
@@ -61,6 +64,12 @@ def literal(name: str) -> str:
 
 def sqlstate(error: Exception) -> str | None:
     return getattr(getattr(error.__cause__, "diag", None), "sqlstate", None)
+
+
+def is_direct(cursor: CursorWrapper) -> bool:
+    """Return False behind a pooler, which makes up its own process id."""
+    cursor.execute("SELECT pg_backend_pid()")
+    return bool(cursor.fetchone()[0] == cursor.db.connection.info.backend_pid)
 
 
 def skip_to_last_result(cursor: CursorWrapper) -> None:
@@ -140,6 +149,8 @@ class PostgreSQLDialect(Dialect):
 
     def connection_limits(self) -> list[ConnectionLimit]:
         with self.cursor() as cursor:
+            if not is_direct(cursor):
+                return []  # A pooler shares the server's connections out.
             cursor.execute(_CONNECTION_LIMITS)
             return [ConnectionLimit(*row) for row in cursor]
 
@@ -160,7 +171,25 @@ class PostgreSQLDialect(Dialect):
 
     def supervisor_options(self, options: dict[str, Any], deadline: int) -> dict[str, Any]:
         for_requests = ("pool", "isolation_level", "server_side_binding", "prepare_threshold")
-        return {"connect_timeout": deadline} | {key: options[key] for key in options if key not in for_requests}
+        kept = {key: options[key] for key in options if key not in for_requests}
+        # The unique name lets cancel_abandoned() find this thread's earlier sessions, also behind a pooler.
+        name = f"{kept.get('application_name', 'django_jobs')[:48]} {secrets.token_hex(6)}"
+        return {"connect_timeout": deadline} | kept | {"application_name": name}
+
+    @property
+    def is_idle(self) -> bool:
+        with suppress(AttributeError, self.connection.Database.Error):
+            return bool(self.connection.connection.info.transaction_status != _ACTIVE)
+        return False
+
+    def cancel_abandoned(self) -> None:
+        # A backend that waits for a lock does not notice that its client has gone.
+        with self.cursor() as cursor:
+            cursor.execute(
+                "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE state = 'active' AND usename = session_user "
+                "AND right(application_name, 12) = %s AND pid <> pg_backend_pid()",
+                [self.connection.settings_dict["OPTIONS"]["application_name"][-12:]],
+            )
 
     def cut(self) -> None:
         # libpq has no read timeout.
@@ -173,7 +202,7 @@ class PostgreSQLDialect(Dialect):
     def cancel(self) -> None:
         raw = self.connection.connection
         with suppress(AttributeError, self.connection.Database.Error):
-            raw.cancel_safe(timeout=1) if is_psycopg3 else raw.cancel()
+            raw.cancel_safe(timeout=1) if hasattr(raw, "cancel_safe") else raw.cancel()
 
     def preload(self) -> None:
         if is_psycopg3:

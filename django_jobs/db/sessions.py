@@ -1,24 +1,27 @@
-"""The database connections of a worker's threads."""
+"""The database connections of a supervisor's threads, and their deadlines."""
 
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
 
-from django.db import Error, connections
-from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db import connections
 
 from django_jobs.conf import get_settings
-from django_jobs.db.access import DIALECTS, dialect_of
+from django_jobs.db.access import dialect_of
+from django_jobs.db.availability import DatabaseHealth, find_outage
 from django_jobs.db.cursors import hide_all_statements
-from django_jobs.db.dialect import Dialect
 
 DEADLINE = 10
+_DOUBT_FOR = DEADLINE + 5  # While the database is silent, a thread fails only once in each DEADLINE.
 
-_in_use: dict[Dialect, float] = {}
+_in_round_trip: set["SupervisorSession"] = set()
+_last_seen = {DatabaseHealth.SILENT: -math.inf, DatabaseHealth.IN_DOUBT: -math.inf}
 
 
 class SupervisorSession:
-    """Gives the thread that builds it a connection of its own, outside any pool and with deadlines."""
+    """Gives the thread that creates it a connection of its own, outside any pool and with deadlines."""
 
     def __init__(self) -> None:
         alias = get_settings().database
@@ -27,45 +30,60 @@ class SupervisorSession:
         self.dialect = dialect_of(connection)
         options = self.dialect.supervisor_options(connection.settings_dict["OPTIONS"], DEADLINE)
         connection.settings_dict = connection.settings_dict | {"OPTIONS": options, "AUTOCOMMIT": True}
+        connection.execute_wrappers.append(self._note_statement)
+        self._active_at = self._patience = 0.0
+        self._was_cut = False
 
     @contextmanager
     def round_trip(self, expected_wait: float = 0) -> Iterator[None]:
-        """Bound the time that the block spends on the database. After an error, the next round trip reconnects."""
-        _in_use[self.dialect] = time.monotonic() + expected_wait + DEADLINE
+        """Give each statement in the block a deadline. After an error, the next round trip reconnects."""
+        self._active_at, self._patience = monotonic(), expected_wait + DEADLINE
+        _in_round_trip.add(self)
         try:
             yield
-        except Exception:
+        except Exception as error:
+            if find_outage(error):
+                is_silent = monotonic() - self._active_at >= DEADLINE - 1
+                _last_seen[DatabaseHealth.SILENT if is_silent else DatabaseHealth.IN_DOUBT] = monotonic()
             self.close()
             raise
         finally:
-            del _in_use[self.dialect]
+            _in_round_trip.remove(self)
             self.dialect.connection.queries_log.clear()
 
+    def _note_statement(self, execute: Callable[..., Any], *statement: Any) -> Any:
+        self._active_at = monotonic()
+        if self._was_cut:
+            self._was_cut = False
+            self.dialect.cancel_abandoned()
+        return execute(*statement)
+
+    def cut_if_overdue(self) -> None:
+        """Called from another thread."""
+        if monotonic() > self._active_at + self._patience:
+            if self.dialect.is_idle:
+                self._active_at = monotonic()  # The thread is busy with something other than the database.
+            else:
+                self._was_cut = True
+                self.dialect.cut()
+
     def close(self) -> None:
-        with suppress(Error):
-            self.dialect.connection.close()
-
-
-def extend_round_trip(dialect: Dialect) -> None:
-    """The time so far went to something other than the database."""
-    if dialect in _in_use:
-        _in_use[dialect] = max(_in_use[dialect], time.monotonic() + DEADLINE)
+        self.dialect.disconnect()
 
 
 def cut_overdue_round_trips() -> None:
-    now = time.monotonic()
-    for dialect, deadline in list(_in_use.items()):
-        if now > deadline:
-            dialect.cut()
+    for session in _in_round_trip.copy():
+        session.cut_if_overdue()
 
 
-def known_dialects(among: Iterable[BaseDatabaseWrapper]) -> list[Dialect]:
-    """A project's other databases may be of any vendor."""
-    return [dialect_of(connection) for connection in among if connection.vendor in DIALECTS]
+def database_health() -> DatabaseHealth:
+    """Return what the supervisor's threads have recently seen of JOBS["DATABASE"]."""
+    recent = (health for health, seen_at in _last_seen.items() if monotonic() < seen_at + _DOUBT_FOR)
+    return max(recent, default=DatabaseHealth.FINE)
 
 
 def close_before_fork() -> None:
-    """A child that used or closed an inherited connection would break the parent's."""
+    """Close connections and pools. A child that used or closed an inherited connection would break the parent's."""
     for connection in connections.all(initialized_only=True):
         connection.close()
         if connection.settings_dict["OPTIONS"].get("pool"):

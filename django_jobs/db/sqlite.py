@@ -37,9 +37,9 @@ class SQLiteDialect(Dialect):
                 with self.connection.execute_wrapper(partial(self._begin_politely, urgent)):
                     stack.enter_context(transaction.atomic(self.connection.alias))
             else:
-                stack.enter_context(super().write_transaction())
                 with self.cursor() as cursor:
                     cursor.execute(f"DELETE FROM {QueuedJob._meta.db_table} WHERE 0")  # Takes the write lock.
+                stack.enter_context(super().write_transaction())
             yield
 
     def _count_time_spent(self, began: float) -> None:

@@ -9,7 +9,6 @@ from time import monotonic
 
 from django_jobs.conf import ConnectionSettings, cached_from_settings
 from django_jobs.db.access import get_dialect
-from django_jobs.db.sessions import extend_round_trip
 from django_jobs.db.transactions import after_commits, is_manual, is_open
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver, Message, Outgoing, PartlyPushed, Return
@@ -51,7 +50,6 @@ class Outbox:
             claimed, next_due = self.rows.exchange(pushed, queues, chunk if more else 0, hurried=hurried)
             pushed = self._push(claimed)
             relayed += len(pushed)
-            extend_round_trip(get_dialect())
             is_wanted = relayed < at_least and monotonic() < deadline
             more = is_wanted and bool(pushed) and (len(pushed) == chunk or next_due == 0)
         return relayed

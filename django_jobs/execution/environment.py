@@ -25,9 +25,9 @@ class Environment:
         return False
 
     @property
-    def is_database_in_doubt(self) -> bool:
-        """Whether the supervisor has reason to think that a job could not use JOBS["DATABASE"] now."""
-        return False
+    def database_health(self) -> float:
+        """The supervisor's latest DatabaseHealth."""
+        return 0
 
     def holds_lease(self) -> bool:
         """Whether the job is certainly still ours, so that its outcome may be stored."""

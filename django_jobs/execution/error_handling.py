@@ -102,6 +102,7 @@ class ErrorHandler:
         if history.timed_out:
             timeout = JobTimeout(f"The job ran past {self.policy.timeout} s and was killed.")
             self._trace_kill(timeout, history)
+            self.run.has_started = True
             return self._count_error(timeout)
         return None
 
@@ -122,12 +123,6 @@ class ErrorHandler:
         if isinstance(error, Skip):
             self.run.notify_discarded(str(self.run.fit_to_show(error)))
             return Outcome(Ending.DISCARDED, "It was skipped.")
-        is_deliberate = any(isinstance(each, Fail) for each in errors.leaves(error))
-        if not is_deliberate and (delay := outages.delay_after_error(self.run, error)) is not None:
-            alias = self.stored["outage"]["database"]
-            reason = str(self.run.fit_to_show(error)).strip().partition("\n")[0]
-            self.run.log(logging.WARNING, f"waits for the database {alias!r}, and spends no try. {reason}")
-            return self.wait_for_database(delay)
         return self._count_error(error)
 
     def wait_for_database(self, delay: float) -> Outcome:
@@ -165,6 +160,12 @@ class ErrorHandler:
         return self._requeue(Ending.RELEASED, "", delay)
 
     def _count_error(self, error: BaseException) -> Outcome:
+        is_deliberate = any(isinstance(each, Fail) for each in errors.leaves(error))
+        if not is_deliberate and (delay := outages.delay_after_error(self.run, error)) is not None:
+            alias = self.stored["outage"]["database"]
+            reason = str(self.run.fit_to_show(error)).strip().partition("\n")[0]
+            self.run.log(logging.WARNING, f"waits for the database {alias!r}, and spends no try. {reason}")
+            return self.wait_for_database(delay)
         delay = self.policy.retry_delay(self.stored, self._number, error, self.run.afterwards)
         if delay is None:
             return self.fail(error)

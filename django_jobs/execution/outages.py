@@ -13,9 +13,10 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from django_jobs.conf import get_settings
 from django_jobs.core.envelope import OutageRecord
-from django_jobs.db.access import DIALECTS, dialect_of
-from django_jobs.db.availability import DatabaseOutage, find_outage
+from django_jobs.db.access import dialect_of, is_supported
+from django_jobs.db.availability import DatabaseHealth, DatabaseOutage, find_outage
 from django_jobs.db.dialect import Dialect
+from django_jobs.exceptions import JobTimeout
 from django_jobs.execution.run import Run
 
 # A job can break its own connection, which looks like an outage. After this many such runs, its errors count.
@@ -64,7 +65,10 @@ def delay_before_start(run: Run) -> float | None:
 
 def delay_after_error(run: Run, error: BaseException) -> float | None:
     """Return the seconds for which to requeue a job that an outage made raise, or None if the error counts."""
-    if run.environment.is_callers_thread or not (outage := find_outage(error)):
+    outage = find_outage(error)
+    if isinstance(error, JobTimeout) and run.environment.database_health == DatabaseHealth.SILENT:
+        outage = DatabaseOutage(get_settings().database, is_read_only=False)
+    if run.environment.is_callers_thread or not outage:
         return None
     _note_failure(outage).job_names.add(run.attempt.name)
     if outage.alias in connections:
@@ -110,12 +114,12 @@ def _databases_to_check(run: Run) -> list[DatabaseOutage]:
             must_write[alias] = trouble.is_read_only
     if runs_once and now > _thread.checked_at + _TRUST_FOR:
         # An open connection may have died or become read-only. A job with one try must learn that before it starts.
-        if run.environment.is_database_in_doubt or dialect_of(connections[queue_alias]).is_connected:
+        if run.environment.database_health or dialect_of(connections[queue_alias]).is_connected:
             must_write[queue_alias] = True
         _thread.checked_at = -math.inf if must_write else now
     if (record := run.stored.get("outage")) and record["waited"]:
         must_write[record["database"]] = must_write.get(record["database"], False) or record["read_only"]
-    known = [alias for alias in must_write if alias in connections and connections[alias].vendor in DIALECTS]
+    known = [alias for alias in must_write if alias in connections and is_supported(connections[alias])]
     return [DatabaseOutage(alias, must_write[alias]) for alias in known]
 
 

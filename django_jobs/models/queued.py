@@ -27,6 +27,8 @@ class QueuedJob(JobsModel):
     # Minus the priority, so that one ascending index gives the order of claims on every database.
     rank = models.SmallIntegerField(default=0)
     due_at = models.BigIntegerField(default=0)
+    # Milliseconds from when the row was delayed until due_at. It shows whether the clock has been set back since.
+    delay = models.BigIntegerField(null=True)
     token = models.BigIntegerField(null=True)
     # Recorded starts that never ended. Null unless the job was rescued or begins isolated.
     starts = models.IntegerField(null=True)

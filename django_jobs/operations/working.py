@@ -3,6 +3,8 @@
 from functools import partial
 
 from django_jobs.conf import get_settings
+from django_jobs.features.schedules.declaring import declared
+from django_jobs.features.schedules.scheduler import Scheduler
 from django_jobs.metrics.recorder import FLUSH_EVERY, Recorder
 from django_jobs.operations.long_waits import WaitWatch
 from django_jobs.worker.config import WorkerConfig
@@ -13,6 +15,10 @@ from django_jobs.worker.supervisor import Watchers, work
 
 def run_worker(config: WorkerConfig, output: Output, *, owns_process: bool) -> None:
     watchers = Watchers([], [])
+    if declared:
+        watchers.maintenance.append(
+            MaintenanceTask("dispatch scheduled jobs", 0.5, Scheduler().tick, runs_user_code=True)
+        )
     if get_settings().metrics:
         recorder = Recorder(config.connection)
         last_flush = partial(recorder.flush, is_last=True)

@@ -4,18 +4,19 @@ from time import sleep
 
 from django_jobs.db.sessions import SupervisorSession
 from django_jobs.drivers.base import Driver
+from django_jobs.worker.outage import Outage
 
 
 class NotificationListener:
-    """A thread that waits for the store to say that there may be work."""
+    """A thread that waits until the store says that there may be work, and then calls `on_wake_up`."""
 
-    def __init__(self, driver: Driver, queues: Sequence[str], answer: Callable[[SupervisorSession], None]) -> None:
-        self._driver, self._queues, self._answer = driver, queues, answer
+    def __init__(self, driver: Driver, queues: Sequence[str], on_wake_up: Callable[[SupervisorSession], None]) -> None:
+        self._driver, self._queues, self._on_wake_up = driver, queues, on_wake_up
         self._must_end = self._is_closing = False
         self._thread = threading.Thread(target=self._serve, name="jobs-listener", daemon=True)
 
     def start(self, *, must_end: bool) -> None:
-        """It must end if its process goes on, since a fork would inherit any lock that it had just then."""
+        """Pass `must_end` if the process outlives the worker: a later fork could inherit a lock from the thread."""
         self._must_end = must_end
         self._thread.start()
 
@@ -25,13 +26,18 @@ class NotificationListener:
             self._thread.join(patience)
 
     def _serve(self) -> None:
-        session, listen_for = SupervisorSession(), 0.1 if self._must_end else 5.0  # A wait cannot be called off.
+        session, outage = SupervisorSession(), Outage("listen for new jobs")
+        listen_for = 0.1 if self._must_end else 5.0  # A wait cannot be interrupted.
         while not self._is_closing:
             try:
                 with session.round_trip(listen_for):
                     was_woken = self._driver.wait(self._queues, listen_for)
                 if was_woken:
-                    self._answer(session)
-            except Exception:
-                sleep(1)  # Polling carries on, and reports the outage.
+                    self._on_wake_up(session)
+            except Exception as error:
+                if not self._is_closing:
+                    outage.failed(error)
+                sleep(1)  # The fetcher goes on polling meanwhile.
+            else:
+                outage.ended()
         session.close()

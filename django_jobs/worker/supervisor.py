@@ -13,7 +13,8 @@ from django.apps import apps
 
 from django_jobs import signals
 from django_jobs.db.access import get_dialect
-from django_jobs.db.sessions import SupervisorSession, cut_overdue_round_trips
+from django_jobs.db.availability import DatabaseHealth
+from django_jobs.db.sessions import SupervisorSession, cut_overdue_round_trips, database_health
 from django_jobs.drivers import get_driver
 from django_jobs.exceptions import JobsError, StoreUnavailable
 from django_jobs.worker.completer import Completer
@@ -24,6 +25,7 @@ from django_jobs.worker.ipc.status_table import StatusTable
 from django_jobs.worker.launching.launcher import Launcher
 from django_jobs.worker.launching.preloading import preload
 from django_jobs.worker.maintenance.activity import Activity
+from django_jobs.worker.maintenance.capacity import connection_warnings
 from django_jobs.worker.maintenance.heartbeat import Heartbeat, unserved_queues
 from django_jobs.worker.maintenance.tasks import Maintenance, MaintenanceTask
 from django_jobs.worker.pool.outcomes import Observer, OutcomeRouter
@@ -70,6 +72,8 @@ class Supervisor:
         self.stop_control = StopControl(config)
         self.health = HealthFile(config.health_file) if config.health_file is not None else None
         self.heartbeat = Heartbeat(config)
+        self.status_table = StatusTable(config)
+        self._database_health = self._best_database_health = DatabaseHealth.FINE
 
     def run(self, watchers: Watchers, *, owns_process: bool) -> StopReason:
         with ExitStack() as stack:
@@ -81,7 +85,7 @@ class Supervisor:
                 )
             preload(self.config.connection)
             # The fork server is forked first, so that it holds nothing of the supervisor's.
-            launcher = stack.enter_context(closing(Launcher(self.config, StatusTable(self.config))))
+            launcher = stack.enter_context(closing(Launcher(self.config, self.status_table)))
             selector = stack.enter_context(closing(Selector()))
             stack.enter_context(self.stop_control.handling_signals(selector.wake_writer.fileno()))
             fetcher = Fetcher(self.driver, self.config.queues, self.config.sleep, selector.wake)
@@ -124,6 +128,8 @@ class Supervisor:
             with closing(SupervisorSession()) as session, session.round_trip():
                 maintenance.obey(read_orders())  # Fails here, and clearly, if the tables are missing.
                 self.heartbeat.announce()
+                if warnings := connection_warnings(self.config):
+                    self._best_database_health = DatabaseHealth.IN_DOUBT
                 warnings += self.driver.risks()
                 for connection in dict.fromkeys((self.config.connection, "database")):
                     warnings += (
@@ -195,6 +201,9 @@ class Supervisor:
 
     def _keep_watch(self, now: float, *, is_ready: bool) -> None:
         cut_overdue_round_trips()
+        if (health := max(database_health(), self._best_database_health)) != self._database_health:
+            self._database_health = health
+            self.status_table.set_database_health(health)
         if self.health:
             self.health.refresh(now, is_ready)
 

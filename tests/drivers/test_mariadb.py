@@ -6,6 +6,7 @@ from django.db import connections, transaction
 
 from django_jobs import dispatch_many
 from django_jobs.core.envelope import MAX_BYTES
+from django_jobs.db.access import get_dialect
 from django_jobs.drivers.base import Outgoing, Return
 from django_jobs.drivers.database.queue_table import TABLE
 from django_jobs.exceptions import UnencodableArgument
@@ -114,3 +115,16 @@ def test_a_timeout_ends_the_statement_on_the_server(project):
     with connections["default"].cursor() as cursor:
         sleepers = "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'SELECT SLEEP%'"
         wait_until(lambda: not cursor.execute(sleepers), timeout=4)
+
+
+@pytest.mark.stores("mariadb")
+@pytest.mark.parametrize("zone", ["+11:00", "-11:00"])
+def test_a_transactions_age_does_not_depend_on_the_time_zone(project, monkeypatch, zone):
+    with closing(connections.create_connection("default")) as other, other.cursor() as theirs:
+        theirs.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+        with connections["default"].cursor() as ours:
+            ours.execute("SET time_zone = %s", [zone])
+
+        assert project.driver.risks() == []
+        monkeypatch.setattr(get_dialect(), "old_transaction", 0)
+        assert "for 0 minutes" in wait_until(project.driver.risks, interval=0.2)[0]

@@ -1,6 +1,7 @@
 import pytest
 
-from django_jobs.models import JobRecord, ScheduleState
+from django_jobs.models import JobRecord, ScheduleState, Worker
+from django_jobs.worker.controls import request_restart
 from tests.support.servers import wait_until
 
 HEAD = "from django_jobs import schedule\nfrom tests.sample.jobs.scheduled import *\n"
@@ -45,3 +46,20 @@ def test_a_run_whose_worker_died_is_not_overlapped(project, journal):
     assert JobRecord.objects.count() == 1
     journal.open_gate()
     assert journal.wait_for("started", 3)[2]["slot"] > rerun["at"]
+
+
+@pytest.mark.stores("postgresql")
+@pytest.mark.parametrize("part", ["receiver", "key"])
+def test_slow_user_code_in_a_schedule_holds_up_no_maintenance(project, journal, part):
+    project.configure(LEASE=3)
+    settings = {"JOBS": project.settings["JOBS"] | {"MODULES": ["tests.scheduling.slow_schedule"]}}
+    worker = project.worker(settings=settings, env={"SLOW_PART": part})
+    journal.wait_for("blocked")
+
+    alive_until = Worker.objects.get().alive_until
+    wait_until(lambda: Worker.objects.get().alive_until > alive_until)
+    request_restart()
+    worker.wait_for_output("Stopped (restart)")
+
+    journal.open_gate("user code")
+    journal.wait_for("scheduled")

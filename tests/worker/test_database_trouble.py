@@ -4,13 +4,14 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
 from django_jobs import dispatch_many
 from django_jobs.execution.outages import MOST_FREE_RUNS
-from django_jobs.models import FailedJob
+from django_jobs.models import FailedJob, QueuedJob
 from tests.sample.factories import NoteFactory
-from tests.sample.jobs.basic import mark
+from tests.sample.jobs.basic import mark, nothing
+from tests.sample.jobs.databases import query
 from tests.sample.jobs.outages import hold_connection, read_argument, run_sql, write, write_once
 from tests.support import stores
 from tests.support.servers import wait_until
@@ -50,19 +51,25 @@ def attempts(journal, event="ran"):
 def test_a_brokers_backlog_waits_for_the_database_and_other_jobs_go_on(project, journal):
     server = own_database(project, "postgresql")
     notes = [NoteFactory(text=f"note {number}") for number in range(3)]
-    dispatch_many([*(write.job(f"write {number}") for number in range(3)), *map(read_argument.job, notes)])
+    dispatch_many(
+        [
+            write_once.job("first in line"),
+            *(write.job(f"write {number}") for number in range(3)),
+            *map(read_argument.job, notes),
+        ]
+    )
     dispatch_many([write_once.job("once"), mark.job("no query")])
     server.stop()
 
     worker = project.worker()
     journal.wait_for("ran", label="no query")
-    wait_until(lambda: worker.stdout.count("postponed") >= 21)
-    assert len(journal.entries("started")) == 1
+    wait_until(lambda: worker.stdout.count("postponed") >= 24)
+    assert len(journal.entries("started")) <= 1
     server.start()
     connection.close()
 
-    journal.wait_for("ran", 8)
-    assert attempts(journal) == [1] * 7
+    journal.wait_for("ran", 9)
+    assert attempts(journal) == [1] * 8
     assert not FailedJob.objects.exists()
 
 
@@ -169,12 +176,54 @@ def test_jobs_wait_while_mariadb_is_read_only(project, journal):
 
 @pytest.mark.stores("postgresql", "mariadb")
 def test_threads_beyond_the_connection_limit_cost_no_try(project, journal):
-    dispatch_many(hold_connection.job(number, 0.3) for number in range(40))
+    dispatch_many(hold_connection.options(tries=1 + number % 2).job(number, 0.2) for number in range(40))
 
-    project.worker("--processes", 2, "--threads", 8, settings={"DATABASES": {"default": limited_user(project, 10)}})
+    settings = {"DATABASES": {"default": limited_user(project, 12)}}
+    worker = project.worker("--processes", 2, "--threads", 8, settings=settings)
 
+    worker.wait_for_output("could open 20 connections")
     journal.wait_for("ran", 40)
     assert attempts(journal) == [1] * 40
+
+
+def sessions(condition="TRUE"):
+    """Count the other sessions on the project's PostgreSQL database."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_stat_clear_snapshot()")
+        cursor.execute(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
+            f"AND backend_type = 'client backend' AND pid <> pg_backend_pid() AND {condition}"
+        )
+        return cursor.fetchone()[0]
+
+
+@pytest.mark.stores("postgresql")
+def test_a_thread_has_a_connection_only_while_its_jobs_use_one(project, journal):
+    of_executors = "application_name NOT LIKE 'django_jobs%'"
+    project.worker("--threads", 4, settings=project.with_database(CONN_MAX_AGE=None))
+    dispatch_many(nothing.options(tries=tries).job() for tries in (1, 3) * 10)
+    project.wait_until_empty()
+    assert sessions(of_executors) == 0
+
+    query.dispatch()
+    journal.wait_for("ran")
+    assert sessions(of_executors) == 1
+    wait_until(lambda: sessions(of_executors) == 0)
+
+
+@pytest.mark.stores("postgresql")
+def test_a_worker_leaves_no_session_waiting_behind_a_lock(project, journal):
+    project.worker()
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute(f"LOCK TABLE {QueuedJob._meta.db_table}")
+        wait_until(lambda: sessions("wait_event_type = 'Lock'") == 2)
+        cursor.execute("SELECT string_agg(pid::text, ',') FROM pg_locks WHERE NOT granted")
+        [waiting] = cursor.fetchone()
+
+        wait_until(lambda: sessions(f"pid IN ({waiting})") == 0, interval=0.2)
+
+    mark.dispatch("unlocked")
+    journal.wait_for("ran")
 
 
 OWN_ERRORS = {

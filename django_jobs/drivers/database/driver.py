@@ -91,9 +91,10 @@ class DatabaseDriver(Driver):
                 replaced[_row_id(back.message)] = outgoing._replace(body=back.body, delay=back.delay)
         dialect = get_dialect()
         for (delay, starts), ids in in_place.items():
-            state, until = (DELAYED, f"{dialect.now} + {delay_in_ms(delay)}") if delay else (READY, "0")
-            count = "NULL" if starts is None else starts
-            get_table(dialect).update(ids, f"state = {state}, until = {until}, token = NULL, starts = {count}")
+            due = f"{dialect.now} + {delay_in_ms(delay)}"
+            delayed = f"state = {DELAYED}, until = {due}, due_at = {due}, delay = {delay_in_ms(delay)}"
+            state = delayed if delay else f"state = {READY}, until = 0"
+            get_table(dialect).update(ids, f"{state}, token = NULL, starts = {'NULL' if starts is None else starts}")
         if replaced:
             get_table(dialect).delete(list(replaced))
             get_table(dialect).insert(self.name, _new_rows(list(replaced.values())))

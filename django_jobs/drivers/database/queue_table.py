@@ -32,9 +32,9 @@ class NewRows(NamedTuple):
     envelopes: list[str]
     token: int | None = None  # Set if the rows are written already reserved.
 
-    def columns(self, connection: str, now: int) -> tuple[str, str, int, int, int, int, int | None]:
+    def columns(self, connection: str, now: int) -> tuple[str | int | None, ...]:
         until = now + self.ends_in if self.state == DELAYED else 0
-        return connection, self.queue, self.state, self.rank, until, now + self.due_in, self.token
+        return connection, self.queue, self.state, self.rank, until, now + self.due_in, self.due_in or None, self.token
 
 
 class ClaimRequest(NamedTuple):
@@ -61,7 +61,7 @@ class QueueTable:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.rank = dialect.connection.ops.quote_name("rank")
-        self.target = f"{TABLE} (connection, queue, state, {self.rank}, until, due_at, token, envelope)"
+        self.target = f"{TABLE} (connection, queue, state, {self.rank}, until, due_at, delay, token, envelope)"
         self.in_queue = f"FROM {TABLE}{self.claim_index} WHERE connection = %s AND queue = %s"
 
     def update(self, ids: Sequence[int], assignments: str, condition: str = "TRUE") -> None:
@@ -93,7 +93,8 @@ class QueueTable:
         until = f"{self.dialect.now} + {ends_in}" if state == DELAYED else 0
         due_at = f"{self.dialect.now} + {due_in}" if due_in else self.dialect.now
         self.dialect.kept_cursor().execute(
-            f"INSERT INTO {self.target} VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, {token or 'NULL'}, %s)",
+            f"INSERT INTO {self.target} "
+            f"VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, {due_in or 'NULL'}, {token or 'NULL'}, %s)",
             [connection, queue, envelope],
         )
 

@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from itertools import islice
 from time import monotonic
 
 from django.db.models import QuerySet
@@ -18,6 +19,7 @@ logger = logging.getLogger("django_jobs.worker")
 
 ON_TIME = 10_000  # A slot that is no later than this has not been missed.
 _SHORTEST_TERM = 6
+_KEEP_CONNECTION_FOR = 1500
 _FORMER_TIMINGS_KEPT = 20
 
 
@@ -35,12 +37,13 @@ class Scheduler:
     def __init__(self) -> None:
         self._plans: list[Plan] | None = None
         self._look_at = 0.0
+        self._ahead_of_clock: list[tuple[Plan, ScheduleState]] = []
         self._began_at: int | None = None
         # A timing stays in force for this long after the last worker that has it has looked.
         self._term = round(max(get_settings().lease, _SHORTEST_TERM) * 1000)
 
     def tick(self) -> bool:
-        """Asks the database nothing until a slot is near. True if there is more to do at once."""
+        """Query the database only when a slot is near. Return True if there is more to do at once."""
         if self._plans is None:
             self._plans = _workable_plans()
         if not self._plans or monotonic() < self._look_at:
@@ -48,16 +51,22 @@ class Scheduler:
         with translate_errors() as dialect:
             asked_at, now = monotonic(), dialect.read_clock()
             wait = self.look(self._plans, now) - now
+            if self._ahead_of_clock:
+                _rewind(self._ahead_of_clock, dialect.read_clock())
+                wait = min(wait, 1000)
         self._look_at = asked_at + wait / 1000
+        if wait > _KEEP_CONNECTION_FOR:
+            dialect.disconnect()
         return wait <= 0
 
     def look(self, plans: list[Plan], now: int) -> int:
-        """Dispatch what is due at `now`, and say when to look again."""
+        """Dispatch what is due at `now`, and return when to look again."""
         self._began_at = self._began_at or now
         states = states_of(plans)
         if new := [plan for plan in plans if plan.name not in states]:
             create_states(new, now)
             states = states_of(plans)
+        self._ahead_of_clock = [(plan, states[plan.name]) for plan in plans if _rewound(plan, states[plan.name], now)]
         self._renew([states[plan.name] for plan in plans if _is_in_force(plan, states[plan.name])], now)
         look_at = now + self._term // 3
         for plan in plans:
@@ -120,6 +129,27 @@ class Scheduler:
         }
         transact(partial(_unchanged(state).update, **changes))
         return True
+
+
+def _rewound(plan: Plan, state: ScheduleState, now: int) -> dict[str, int | None]:
+    """Return the changes that a schedule needs if the database's clock was set back, or else nothing."""
+    changes: dict[str, int | None] = {"seen_at": now} if state.seen_at > now + ON_TIME else {}
+    # A step of less than one period is waited out, so that a daily job does not run twice.
+    if state.done_until > now + ON_TIME and _is_in_force(plan, state):
+        repeated = list(islice(plan.timing.between(now, state.done_until), 2))
+        if len(repeated) == 2:
+            changes |= {"done_until": now, "next_at": repeated[0]}
+    return changes
+
+
+def _rewind(schedules: list[tuple[Plan, ScheduleState]], now: int) -> None:
+    """`now` must be read after the states, or another worker's progress would look like a step of the clock."""
+    for plan, state in schedules:
+        if not (changes := _rewound(plan, state, now)):
+            continue
+        updated: int = transact(partial(_unchanged(state).update, **changes))
+        if updated and "done_until" in changes:
+            logger.warning("The database's clock was set back. The schedule %r goes on from the new time.", plan.name)
 
 
 def _is_in_force(plan: Plan, state: ScheduleState) -> bool:

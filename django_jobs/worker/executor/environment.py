@@ -14,7 +14,15 @@ from django_jobs.execution.environment import Environment, T
 from django_jobs.worker.executor.cleanup import ConnectionCleanup
 from django_jobs.worker.executor.event_loop import run_on_shared_loop, shared_loop
 from django_jobs.worker.ipc.protocol import Interrupt, Reason
-from django_jobs.worker.ipc.status_table import HEARD, LEASED_UNTIL, NO_DEADLINE, PREPARING, START_BY, STOPPING
+from django_jobs.worker.ipc.status_table import (
+    DATABASE_HEALTH,
+    HEARD,
+    LEASED_UNTIL,
+    NO_DEADLINE,
+    PREPARING,
+    START_BY,
+    STOPPING,
+)
 
 # For the steps between job code and the outcome. Past it, the process is killed like any that hangs.
 ERROR_HANDLING_SECONDS = 60
@@ -48,6 +56,10 @@ class WorkerEnvironment(Environment):
     @property
     def stopping(self) -> bool:
         return bool(self.header[STOPPING])
+
+    @property
+    def database_health(self) -> float:
+        return self.header[DATABASE_HEALTH]  # type: ignore[no-any-return]
 
     def upcoming(self) -> list[str]:
         return self.bodies[self.position + 1 :] if monotonic() < self.header[START_BY] else []

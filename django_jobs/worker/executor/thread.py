@@ -47,8 +47,7 @@ class WorkerThread:
                 if messages := self.channel.receive_within(patience):
                     return messages[0]  # type: ignore[no-any-return]
             except TimeoutError:
-                self.environment.cleanup.review()
-                patience = None
+                patience = self.environment.cleanup.review()
         return None
 
     def _run_batch(self, queues: list[str], bodies: list[str], history: History | None) -> None:

@@ -16,8 +16,9 @@ LARGEST_BATCH = 500
 START_BY = 0  # After this time, no more of the batch may start.
 LEASED_UNTIL = 1  # Until this time, the batch is certainly ours.
 STOPPING = 2
-HEARD = 3  # The executor has seen the latest order to interrupt, so it is not frozen.
-_HEADER = 4
+DATABASE_HEALTH = 3
+HEARD = 4  # The executor has seen the latest order to interrupt, so it is not frozen.
+_HEADER = 5
 
 # Then one cell a job, written by the executor: UNSTARTED, minus its deadline, or the seconds it took to succeed.
 UNSTARTED = 0.0
@@ -30,6 +31,10 @@ class StatusTable:
     def __init__(self, config: WorkerConfig) -> None:
         self._threads = config.threads
         self._memory: Any = RawArray("d", config.max_executors * config.threads * (_HEADER + LARGEST_BATCH))
+
+    def set_database_health(self, health: int) -> None:
+        for start in range(0, len(self._memory), _HEADER + LARGEST_BATCH):
+            self._memory[start + DATABASE_HEALTH] = health
 
     def thread(self, process_index: int, thread_index: int) -> tuple[Any, Any]:
         """A worker thread's header and its cells."""

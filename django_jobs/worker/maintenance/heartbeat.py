@@ -35,6 +35,7 @@ class Heartbeat:
         activity = self.activity
         details = {
             "processes": len(activity.executors),
+            "lease": get_settings().lease,
             "threads": self.config.threads,
             "memory": activity.memory(),
             "stopping": activity.is_stopping,
@@ -46,8 +47,7 @@ class Heartbeat:
     def _clock_offset(self) -> float:
         """Milliseconds from time.monotonic() to the database's clock."""
         with translate_errors() as dialect:
-            [(now,)] = dialect.read(f"SELECT {dialect.now}")
-        return int(now) - monotonic() * 1000
+            return dialect.read_clock() - monotonic() * 1000
 
     def _announce(self, details: dict[str, Any]) -> None:
         alive_until = store_now(get_settings().lease)

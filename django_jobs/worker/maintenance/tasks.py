@@ -4,10 +4,8 @@ import logging
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import dataclass
 from time import monotonic
-
-from django.utils.module_loading import import_string
 
 from django_jobs.db.sessions import SupervisorSession
 from django_jobs.dispatching.features import sweep_features
@@ -15,10 +13,10 @@ from django_jobs.dispatching.outbox import get_outbox
 from django_jobs.dispatching.pruning import prune_some
 from django_jobs.drivers.base import Driver
 from django_jobs.drivers.environments import record_database_name
-from django_jobs.exceptions import JobsError
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.controls import Orders, read_orders
 from django_jobs.worker.fetcher import Fetcher
+from django_jobs.worker.maintenance.clock import ClockWatch
 from django_jobs.worker.maintenance.heartbeat import REFRESH_EVERY, Heartbeat
 from django_jobs.worker.outage import Outage
 from django_jobs.worker.reloading.restarting import RestartWatch
@@ -26,22 +24,24 @@ from django_jobs.worker.stopping import StopControl, StopReason
 
 logger = logging.getLogger("django_jobs.worker")
 
-_RELAY_FOR = 1.0  # Then the other maintenance tasks have their turn.
+_RELAY_FOR = 1.0  # After this many seconds of relaying the outbox, the other tasks get a turn.
+_WAIT_FOR_USER_CODE = 2.0
 
 
+@dataclass
 class MaintenanceTask:
-    def __init__(
-        self, activity: str, every: float, work: Callable[[], object], at_exit: Callable[[], object] | None = None
-    ) -> None:
-        self.every = every
-        self.work = work
-        self.at_exit = at_exit
-        self.outage = Outage(activity)
-        self.due_at = 0.0
+    activity: str  # Completes "Cannot ..." in the log.
+    every: float
+    work: Callable[[], object]  # Returns True if it has more to do at once.
+    at_exit: Callable[[], object] | None = None
+    runs_user_code: bool = False  # It then gets a thread of its own, since that code may take any time.
 
-    def do(self, session: SupervisorSession) -> None:
-        """Work that returns True has more to do at once."""
-        has_more = False
+    def __post_init__(self) -> None:
+        self.outage = Outage(self.activity)
+        self.due_at = 0.0  # Stays 0 while the task runs, and while it has more to do.
+
+    def run(self, session: SupervisorSession) -> None:
+        self.due_at, has_more = 0.0, False
         try:
             with session.round_trip():
                 has_more = self.work() is True
@@ -57,7 +57,7 @@ class MaintenanceTask:
                 with session.round_trip():
                     self.at_exit()
         except Exception as error:
-            logger.warning("Could not %s before stopping. %s", self.outage.activity, error)
+            logger.warning("Could not %s before stopping. %s", self.activity, error)
 
 
 class Maintenance:
@@ -81,19 +81,14 @@ class Maintenance:
         self._restarts = restarts
         self._active = config.queues
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._serve, name="jobs-maintenance", daemon=True)
+        self._threads: list[threading.Thread] = []
         self._stores: list[Driver] = [driver]
         self._tasks = [
             MaintenanceTask("rescue jobs", driver.lease / 20, self._rescue),
             MaintenanceTask("read pauses and restarts", 1, lambda: self.obey(read_orders())),
-            MaintenanceTask("report that this worker is alive", driver.lease / 3, heartbeat.announce),
+            MaintenanceTask("report this worker's state", driver.lease / 3, heartbeat.announce, heartbeat.withdraw),
             MaintenanceTask("report what this worker is doing", REFRESH_EVERY, heartbeat.refresh),
-            # By name, since scheduling is a layer beside this one.
-            MaintenanceTask(
-                "dispatch scheduled jobs",
-                0.5,
-                import_string("django_jobs.features.schedules.scheduler.Scheduler")().tick,
-            ),
+            MaintenanceTask("watch the database's clock", 2, ClockWatch().check),
             MaintenanceTask("look over the limits", 1, sweep_features),
             MaintenanceTask("prune what messages left behind", 3600, lambda: driver.prune(config.queues) > 0),
             MaintenanceTask("prune finished jobs' records", 60, lambda: prune_some() > 0),
@@ -109,23 +104,29 @@ class Maintenance:
         self._tasks.append(task)
 
     def start(self) -> None:
-        self._thread.start()
+        shared = [task for task in self._tasks if not task.runs_user_code]
+        for tasks in (shared, *([task] for task in self._tasks if task.runs_user_code)):
+            self._threads.append(
+                threading.Thread(target=self._serve, args=[tasks], name="jobs-maintenance", daemon=True)
+            )
+            self._threads[-1].start()
 
     def wind_up(self) -> None:
         self._closing.set()
 
     def wait(self, patience: float) -> None:
-        self._thread.join(patience)
+        shared, *others = self._threads
+        shared.join(patience)
+        for thread in others:
+            thread.join(_WAIT_FOR_USER_CODE)
 
-    def _serve(self) -> None:
+    def _serve(self, tasks: list[MaintenanceTask]) -> None:
         session = SupervisorSession()
-        while not self._closing.wait(min(task.due_at for task in self._tasks) - monotonic()):
-            for task in self._tasks:
+        while not self._closing.wait(min(task.due_at for task in tasks) - monotonic()):
+            for task in tasks:
                 if task.due_at <= monotonic():
-                    task.do(session)
-        with suppress(JobsError), session.round_trip():
-            self._heartbeat.withdraw()
-        for task in self._tasks:
+                    task.run(session)
+        for task in tasks:
             task.finish(session)
         session.close()
 
@@ -150,6 +151,8 @@ class Maintenance:
         return get_outbox(self.config.connection).relay(self.config.queues, sys.maxsize, within=_RELAY_FOR) > 0
 
     def _stop_if_empty(self) -> None:
+        if any(task.runs_user_code and not task.due_at for task in self._tasks):
+            return  # The scheduler may be about to dispatch a job.
         # Twice, since a job that ends elsewhere may dispatch to a queue that was just counted.
         if self.is_worker_idle and self._is_empty() and self._is_empty() and self._fetcher.is_empty_handed:
             self._stop(StopReason.EMPTY)

@@ -48,3 +48,11 @@ def run_sql(*statements, alias="default"):
     with connections[alias].cursor() as cursor:
         for statement in statements:
             cursor.execute(statement)
+
+
+@job(backoff=2)
+def stumble():
+    if current_job().attempt == 1:
+        record("stumbled")
+        raise ValueError("The first try fails.")
+    record("recovered")

@@ -7,15 +7,14 @@ from typing import Any
 from django.db import DatabaseError
 from django.db.backends.postgresql.psycopg_any import is_psycopg3
 
-from django_jobs.db.postgresql import PostgreSQLDialect, skip_to_last_result
+from django_jobs.db.postgresql import PostgreSQLDialect, is_direct, skip_to_last_result
 from django_jobs.drivers.base import CLAIM_BYTES
 from django_jobs.drivers.database.postgresql import statements
 from django_jobs.drivers.database.postgresql.session import (
+    Notifications,
     execute,
-    is_direct,
     is_notification_refused,
     is_outside_transaction,
-    notifications,
 )
 from django_jobs.drivers.database.queue_table import ClaimedRow, ClaimRequest, NewRows, QueueTable
 
@@ -43,7 +42,7 @@ class PostgreSQLQueueTable(QueueTable):
 
     _last_woken: dict[str, float] = {}  # Shared by the process's threads.
     _returns = 0  # Likewise: how often they have given rows back, which may then be ahead of any bookmark.
-    _listening_on: object = None
+    _notifications: Notifications | None = None
     _hears = _look_again = False
     _is_first_look = False  # Since a wake-up ended a silence. Delayed jobs can be left to the second.
     _bookmark: Bookmark | None = None
@@ -132,7 +131,7 @@ class PostgreSQLQueueTable(QueueTable):
         self._last_woken[topic] = began
 
     def wait(self, connection: str, queues: Sequence[str], timeout: float) -> bool:
-        if self._listening_on is None or self._listening_on is not self.dialect.connection.connection:
+        if self._notifications is None or self._notifications.raw is not self.dialect.connection.connection:
             self._listen()
             return True
         if not self._hears:
@@ -142,7 +141,7 @@ class PostgreSQLQueueTable(QueueTable):
         deadline = time.monotonic() + (QUIET_PERIOD if was_woken else timeout)
         while (left := deadline - time.monotonic()) > 0:
             with self.dialect.connection.wrap_database_errors:
-                self._look_again = not topics.isdisjoint(notifications(self.dialect.connection.connection, left))
+                self._look_again = not topics.isdisjoint(self._notifications.wait(left))
             if self._look_again:
                 self._is_first_look = not was_woken
                 return True
@@ -156,7 +155,7 @@ class PostgreSQLQueueTable(QueueTable):
             self._hears = is_direct(cursor)  # Through a pooler, LISTEN would land on other clients' sessions.
             if self._hears:
                 cursor.execute(f"LISTEN {statements.CHANNEL}")
-        self._listening_on, self._look_again = raw, True
+        self._notifications, self._look_again = Notifications(raw), True
 
 
 def _is_full(rows: Sequence[ClaimedRow]) -> bool:

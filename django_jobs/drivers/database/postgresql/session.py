@@ -10,7 +10,7 @@ from django.db import DatabaseError
 from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.db.backends.utils import CursorWrapper
 
-from django_jobs.db.postgresql import sqlstate
+from django_jobs.db.postgresql import is_direct, sqlstate
 from django_jobs.drivers.database.postgresql.statements import Call, Statement
 
 PREPARE_AFTER = 12  # A connection that lasts one request would never earn the cost back.
@@ -37,12 +37,6 @@ def is_notification_refused(error: Exception) -> bool:
 def is_outside_transaction(cursor: CursorWrapper) -> bool:
     """Django does not know of one that was begun in SQL."""
     return bool(cursor.db.autocommit and cursor.db.connection.info.transaction_status == _IDLE)
-
-
-def is_direct(cursor: CursorWrapper) -> bool:
-    """A pooler makes up its own process id."""
-    cursor.execute("SELECT pg_backend_pid()")
-    return bool(cursor.fetchone()[0] == cursor.db.connection.info.backend_pid)
 
 
 def execute(cursor: CursorWrapper, calls: Sequence[Call], params: Sequence[str] | None = None, then: str = "") -> None:
@@ -76,13 +70,27 @@ def _execute_prepared(cursor: CursorWrapper, calls: Sequence[Call], params: Sequ
     return session.keeps_statements
 
 
-def notifications(raw: Any, timeout: float) -> list[str]:
-    if is_psycopg3:
-        return [notice.payload for notice in raw.notifies(timeout=timeout, stop_after=1)]
-    if not raw.notifies:
-        with selectors.DefaultSelector() as selector:
-            selector.register(raw, selectors.EVENT_READ)
-            selector.select(timeout)
-        raw.poll()
-    notices, raw.notifies = raw.notifies, []
-    return [notice.payload for notice in notices]
+class Notifications:
+    """Collects a connection's notifications, including those that arrive during its statements."""
+
+    def __init__(self, raw: Any) -> None:
+        self.raw = raw
+        self._received: list[Any] = [] if is_psycopg3 else raw.notifies
+        if is_psycopg3:
+            raw.add_notify_handler(self._received.append)
+
+    def wait(self, timeout: float) -> list[str]:
+        """Return the payloads that have arrived, waiting up to `timeout` for the first."""
+        if not self._received:
+            with selectors.DefaultSelector() as selector:
+                selector.register(self.raw, selectors.EVENT_READ)
+                selector.select(timeout)
+            if is_psycopg3:  # Not notifies(), which takes a timeout only from psycopg 3.2.
+                self.raw.pgconn.consume_input()
+                while notice := self.raw.pgconn.notifies():
+                    self.raw.pgconn.notify_handler(notice)
+            else:
+                self.raw.poll()
+        payloads = [notice.payload for notice in self._received]
+        self._received.clear()
+        return payloads
