@@ -142,6 +142,7 @@ def _passes(dialect: Dialect, outage: DatabaseOutage, trouble: _Trouble | None) 
             works = not dialect.is_nearly_full()  # Leave some connections to the site. Each process may keep one.
     except Error:
         works = False
+    dialect.connection.queries_log.clear()
     if not works:
         dialect.disconnect()
         _note_failure(outage)

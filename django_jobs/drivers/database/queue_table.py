@@ -34,7 +34,7 @@ class NewRows(NamedTuple):
 
     def columns(self, connection: str, now: int) -> tuple[str | int | None, ...]:
         until = now + self.ends_in if self.state == DELAYED else 0
-        return connection, self.queue, self.state, self.rank, until, now + self.due_in, self.due_in or None, self.token
+        return connection, self.queue, self.state, self.rank, until, now + self.due_in, self.due_in, self.token
 
 
 class ClaimRequest(NamedTuple):
@@ -94,7 +94,7 @@ class QueueTable:
         due_at = f"{self.dialect.now} + {due_in}" if due_in else self.dialect.now
         self.dialect.kept_cursor().execute(
             f"INSERT INTO {self.target} "
-            f"VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, {due_in or 'NULL'}, {token or 'NULL'}, %s)",
+            f"VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, {due_in}, {token or 'NULL'}, %s)",
             [connection, queue, envelope],
         )
 

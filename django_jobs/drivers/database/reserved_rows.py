@@ -23,9 +23,10 @@ def unreserved(now: int, ready_early: float = 0) -> str:
     if ready_early == math.inf:
         return f"state = {READY}, until = 0, token = NULL"
     ready_at = f"due_at - {round(ready_early * 1000)}"
+    must_wait = f"delay > 0 AND {ready_at} > {now}"  # Any row's due_at is in the future after the clock is set back.
     return (
-        f"state = CASE WHEN {ready_at} > {now} THEN {DELAYED} ELSE {READY} END, "
-        f"until = CASE WHEN {ready_at} > {now} THEN {ready_at} ELSE 0 END, token = NULL"
+        f"state = CASE WHEN {must_wait} THEN {DELAYED} ELSE {READY} END, "
+        f"until = CASE WHEN {must_wait} THEN {ready_at} ELSE 0 END, token = NULL"
     )
 
 
