@@ -18,7 +18,7 @@ def _signal(processes, number):
 
 
 def _executors(node):
-    """They are the children of the supervisor's nursery."""
+    """Return the children of the supervisor's fork server, which is its only child under either start method."""
     found = []
     for process in node.descendants():
         with suppress(psutil.NoSuchProcess):

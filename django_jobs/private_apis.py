@@ -135,8 +135,9 @@ def all_log_handlers() -> set[logging.Handler]:
     return handlers | {logging.lastResort} if logging.lastResort else handlers
 
 
-def current_frame(thread_id: int) -> FrameType | None:
-    return sys._current_frames().get(thread_id)
+def current_frames() -> dict[int, FrameType]:
+    """Return the innermost frame of each thread, by thread id."""
+    return sys._current_frames()
 
 
 running_event_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop

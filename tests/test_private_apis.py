@@ -126,7 +126,7 @@ def test_all_log_handlers_are_found(monkeypatch):
 
 
 def test_a_threads_frame_is_found():
-    assert private_apis.current_frame(threading.get_ident()).f_code.co_name == "current_frame"
+    assert private_apis.current_frames()[threading.get_ident()].f_code.co_name == "current_frames"
 
 
 def test_a_running_event_loop_can_be_set_and_a_closed_one_forgotten():

@@ -1,6 +1,7 @@
 """django_jobs, through its public API and with its default settings."""
 
 WORKERS = ["manage.py queue_work --processes 2"]
+FORKED_WORKERS = ["manage.py queue_work --processes 2 --start-method fork"]
 WAITING_WORKERS = ["manage.py queue_work --threads 100"]
 GRACE = 10
 BATCH = 20_000

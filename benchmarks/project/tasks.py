@@ -11,6 +11,8 @@ from benchmarks.tally import Tally
 
 adapter = contenders.current()
 tally = Tally(settings.HEAT["tally"])
+# Stands in for large libraries or a model. Every page is written, so that all of it is resident.
+ballast = b"x" * (200 * 2**20) if settings.HEAT["work"].startswith("large_memory") else b""
 
 
 @adapter.declare(uses_orm=False)

@@ -21,11 +21,27 @@ def query(heat):
 
 
 @work("Worker memory, as PSS over all processes", "MB")
-def memory(heat):
+def memory(heat, workers=None):
     # The same jobs for everyone, and ones that make each process load the ORM and connect.
-    drain(heat, heat.scaled(1000), fill, "query")
+    drain(heat, heat.scaled(1000), fill, "query", workers=workers)
     time.sleep(0.3)  # Lets the last acknowledgements go out.
     return proportional_megabytes(heat.worker_pids())
+
+
+@work("Worker memory with --start-method fork", "MB")
+def memory_fork(heat):
+    return memory(heat, getattr(heat.adapter, "FORKED_WORKERS", None))
+
+
+# benchmarks/project/tasks.py makes the project large for these two.
+@work("Worker memory when the project imports 200 MB", "MB")
+def large_memory(heat):
+    return memory(heat)
+
+
+@work("Worker memory when the project imports 200 MB, with --start-method fork", "MB")
+def large_memory_fork(heat):
+    return memory_fork(heat)
 
 
 @work("Jobs that wait 50 ms in time.sleep, at 100 slots", **_SHARE)

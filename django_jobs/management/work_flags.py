@@ -1,6 +1,7 @@
 """The flags of queue_work, and the worker that they describe."""
 
 import os
+import sys
 from argparse import ArgumentParser
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -61,11 +62,16 @@ def add_work_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--once", action="store_true", help="Run one job, if one is due, and stop.")
     parser.add_argument("--stop-when-empty", action="store_true", help="Stop once nothing is due or running.")
     parser.add_argument("--json", action="store_true", help="Print each line as a JSON object.")
-    parser.add_argument("--start-method", choices=("fork", "spawn"), default=DEFAULT_START_METHOD)
+    parser.add_argument(
+        "--start-method",
+        choices=("spawn", "fork"),
+        default=DEFAULT_START_METHOD,
+        help="spawn: each executor loads the project. fork: executors share one copy, and whatever it has opened.",
+    )
 
 
 def worker_config(options: Mapping[str, Any]) -> WorkerConfig:
-    # Parsed here and not by argparse, which call_command() goes round.
+    # Parsed here and not by argparse, because call_command() does not pass keyword options through it.
     given = {}
     for name, (parse, _, _) in _FLAGS.items():
         if options[name] is not None:
@@ -82,6 +88,7 @@ def worker_config(options: Mapping[str, Any]) -> WorkerConfig:
         )
     if options["start_method"] == "fork" and not hasattr(os, "fork"):
         raise CommandError("--start-method must be spawn, since this system cannot fork.", returncode=2)
+    _refuse_green_threads()
     min_processes, max_processes = given.pop("processes", (1, 1))
     return WorkerConfig(
         connection=connection.name,
@@ -94,6 +101,21 @@ def worker_config(options: Mapping[str, Any]) -> WorkerConfig:
         start_method=options["start_method"],
         json=options["json"],
         **given,
+    )
+
+
+def _refuse_green_threads() -> None:
+    """Leases and timeouts rely on real threads, which keep running while another thread blocks."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if gevent and any(map(gevent.is_module_patched, ("socket", "threading"))):
+        library = "gevent"
+    elif eventlet and any(map(eventlet.is_monkey_patched, ("socket", "thread"))):
+        library = "eventlet"
+    else:
+        return
+    raise CommandError(
+        f"The worker cannot run with {library}'s monkey patch, because it needs real threads. Apply the patch only "
+        "in the web server, for example in wsgi.py. To run many waiting jobs at once, use --threads."
     )
 
 

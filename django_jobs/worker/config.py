@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-# macOS's system libraries crash in a forked child, and Windows cannot fork.
-DEFAULT_START_METHOD = "fork" if hasattr(os, "fork") and sys.platform != "darwin" else "spawn"
+# Windows cannot fork, and macOS's system libraries may crash in a forked child.
+CAN_FORK_SAFELY = hasattr(os, "fork") and sys.platform != "darwin"
+DEFAULT_START_METHOD = "spawn"
 
 
 @dataclass(frozen=True)
 class WorkerConfig:
-    """A spawned executor unpickles this before Django is set up, so it holds plain values only."""
+    """An executor unpickles this before Django is set up, so it holds plain values only."""
 
     connection: str
     queues: tuple[str, ...]
@@ -31,5 +32,5 @@ class WorkerConfig:
 
     @property
     def max_executors(self) -> int:
-        """Executors that can exist at once: one that is retiring may overlap with its successor."""
+        """How many executors can exist at once. A retiring executor may overlap with its replacement."""
         return 2 * self.max_processes

@@ -1,12 +1,13 @@
-"""queue_work: wires a pool, a fetcher and a lifecycle together. It runs no job code."""
+"""queue_work: connects the pool, the fetcher and maintenance. Its main thread runs no user code."""
 
 import logging
+import math
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
-from functools import partial
-from time import monotonic
+from time import monotonic, sleep
 from typing import NamedTuple
 
 from django.apps import apps
@@ -20,7 +21,9 @@ from django_jobs.exceptions import JobsError, StoreUnavailable
 from django_jobs.worker.completer import Completer
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.controls import read_orders
+from django_jobs.worker.exiting import clean_up_for_exit, clean_up_with_deadline
 from django_jobs.worker.fetcher import Fetcher
+from django_jobs.worker.groups import reap_orphans
 from django_jobs.worker.ipc.status_table import StatusTable
 from django_jobs.worker.launching.launcher import Launcher
 from django_jobs.worker.launching.preloading import preload
@@ -32,32 +35,43 @@ from django_jobs.worker.pool.outcomes import Observer, OutcomeRouter
 from django_jobs.worker.pool.pool import Pool
 from django_jobs.worker.pool.selector import Selector
 from django_jobs.worker.reloading.restarting import Invocation, RestartWatch
-from django_jobs.worker.reporting.health import HealthFile
 from django_jobs.worker.reporting.output import Output
+from django_jobs.worker.reporting.reporter import Reporter
 from django_jobs.worker.stopping import StopControl, StopReason
 
 logger = logging.getLogger("django_jobs.worker")
 
-_LAST_WAIT = 10
+# How many seconds a stopping worker waits for:
+_LAST_WAIT = 10  # Its stores.
+_RECEIVER_WAIT = 10  # Signal receivers, after a stop signal. Without a signal there is no limit.
+_OUTPUT_WAIT, _OUTPUT_WAIT_AFTER_SIGNAL = 10, 3
 
 
 class Watchers(NamedTuple):
-    """What the layers beside this one add to a worker."""
+    """What other packages, such as metrics, add to a worker."""
 
     observers: list[Observer]
     maintenance: list[MaintenanceTask]
 
 
 def work(config: WorkerConfig, output: Output, watchers: Watchers, *, owns_process: bool) -> None:
-    """On queue_restart, a worker that does not own its process just returns."""
+    """Run a worker. Under call_command() it does not own its process, so on queue_restart it returns."""
     invocation = Invocation(apps.get_app_config("django_jobs").code_loaded_at) if owns_process else None  # type: ignore[attr-defined]
     for doubt in invocation.doubts if invocation else ():
         logger.warning("%s", doubt)
     restarts = invocation.watch if invocation else RestartWatch(monotonic())
-    reason = Supervisor(config, output, restarts).run(watchers, owns_process=owns_process)
+    supervisor = Supervisor(config, output, restarts)
+    reason = supervisor.run(watchers, owns_process=owns_process)
+    if invocation and not supervisor.reporter.has_written_everything:
+        # Python's own exit would wait for ever to flush the stream or the log handler that is stuck.
+        clean_up_with_deadline(1)
+        if reason is StopReason.RESTART:
+            invocation.repeat()
+        os._exit(int(reason is StopReason.BROKEN))
     if reason is StopReason.BROKEN:
         raise JobsError("Executor processes cannot start. Their errors are above.")
     if reason is StopReason.RESTART and invocation:
+        clean_up_for_exit()
         invocation.repeat()
 
 
@@ -65,51 +79,59 @@ class Supervisor:
     def __init__(self, config: WorkerConfig, output: Output, restarts: RestartWatch) -> None:
         self.restarts = restarts
         self.config = config
-        self.output = output
         self.driver = get_driver(config.connection)
         for queue in config.queues:
             self.driver.check_job(queue, timeout=config.job_options.get("timeout"))
         self.stop_control = StopControl(config)
-        self.health = HealthFile(config.health_file) if config.health_file is not None else None
+        self.reporter = Reporter(output, config.health_file)
         self.heartbeat = Heartbeat(config)
+        self._is_init = os.getpid() == 1
         self.status_table = StatusTable(config)
         self._database_health = self._best_database_health = DatabaseHealth.FINE
 
     def run(self, watchers: Watchers, *, owns_process: bool) -> StopReason:
+        with closing(Selector()) as selector, self.stop_control.handling_signals(selector.wake_writer.fileno()):
+            try:
+                reason = self._serve(selector, watchers, owns_process=owns_process)
+                reason = self.stop_control.reason or reason  # A signal may have come since the loop ended.
+                self.reporter.say("stopped", f"Stopped ({reason}).", reason=reason)
+                self.reporter.send(signals.worker_stopped, reason=reason)
+            finally:
+                self._finish_reporting()
+        return self.stop_control.reason or reason
+
+    def _serve(self, selector: Selector, watchers: Watchers, *, owns_process: bool) -> StopReason:
         with ExitStack() as stack:
-            stack.callback(self._remove_health_file)
+            stack.callback(self.status_table.close)
             if get_dialect().is_private:
                 raise JobsError(
                     "A worker's processes cannot see a database in memory or an open transaction. "
                     "In a test, run jobs with django_jobs.testing.fake() and its drain()."
                 )
-            preload(self.config.connection)
-            # The fork server is forked first, so that it holds nothing of the supervisor's.
-            launcher = stack.enter_context(closing(Launcher(self.config, self.status_table)))
-            selector = stack.enter_context(closing(Selector()))
-            stack.enter_context(self.stop_control.handling_signals(selector.wake_writer.fileno()))
+            launcher = stack.enter_context(closing(Launcher(self.config, self.status_table, owns_process=owns_process)))
+            preload(self.config.connection)  # Meanwhile, a clean fork server imports its libraries.
+            self.reporter.logging.divert_new_handlers()
             fetcher = Fetcher(self.driver, self.config.queues, self.config.sleep, selector.wake)
             maintenance = Maintenance(
                 self.config, fetcher, self.stop_control, self.heartbeat, self.restarts, selector.wake
             )
             for task in watchers.maintenance:
                 maintenance.add(task)
-            outcomes = OutcomeRouter(fetcher, Completer(fetcher, selector.wake), [self.output, *watchers.observers])
+            outcomes = OutcomeRouter(
+                fetcher, Completer(fetcher, selector.wake), [self.reporter.output, *watchers.observers]
+            )
             pool = Pool(launcher, selector, outcomes)
-            fetcher.deliver = partial(selector.stand_in, partial(self._hand_out, pool, outcomes))
+            pool.tend(monotonic())  # Executors load the project while the stores are inspected.
             self._introduce(maintenance, selector)
             fetcher.start(must_leave_no_thread=not owns_process)
             maintenance.start()
             stack.callback(maintenance.wind_up)
             reason = self._loop(selector, pool, outcomes, maintenance)
             self._settle(outcomes, maintenance)
-        reason = self.stop_control.reason or reason  # A signal may have come since.
-        self._say("stopped", f"Stopped ({reason}).", reason=reason)
-        signals.worker_stopped.send_robust(None, reason=reason)
         return reason
 
     def _settle(self, outcomes: OutcomeRouter, maintenance: Maintenance) -> None:
-        """They share one wait. The fetcher has a moment more, since its store may not be the one that is down."""
+        """Store the last outcomes. The fetcher gets at least a second, since a broker may be up during an outage."""
         began, patience = monotonic(), min(self.driver.lease, _LAST_WAIT)
         maintenance.wind_up()
         outcomes.completer.close(patience)
@@ -117,12 +139,24 @@ class Supervisor:
             logger.error("Stopping with %d jobs unsettled. They run again when their leases expire.", unsettled)
         maintenance.wait(began + _LAST_WAIT - monotonic())
 
-    def _remove_health_file(self) -> None:
-        if self.health and self.stop_control.reason is not StopReason.RESTART:
-            self.health.remove()
+    def _finish_reporting(self) -> None:
+        reporter, stop_control = self.reporter, self.stop_control
+        if reporter.health and stop_control.reason is not StopReason.RESTART:
+            reporter.health.remove()
+        grace_left = max(1, stop_control.interrupt_at - monotonic())
+        self._wait_until(lambda: reporter.receivers.is_idle, math.inf, after_signal=min(_RECEIVER_WAIT, grace_left))
+        self._wait_until(lambda: reporter.has_written_everything, _OUTPUT_WAIT, after_signal=_OUTPUT_WAIT_AFTER_SIGNAL)
+        reporter.close()
+
+    def _wait_until(self, is_done: Callable[[], bool], seconds: float, *, after_signal: float) -> None:
+        deadline = monotonic() + seconds
+        while not is_done() and (now := monotonic()) < deadline:
+            if self.stop_control.reason is StopReason.SIGNAL:
+                deadline = min(deadline, now + after_signal)
+            sleep(0.005)
 
     def _inspect_stores(self, maintenance: Maintenance, findings: Future[list[str]]) -> None:
-        """On a thread of its own, so that a silent store holds up neither signals nor the health file."""
+        """Runs on its own thread, so that a silent store delays neither signals nor the health file."""
         warnings: list[str] = []
         try:
             with closing(SupervisorSession()) as session, session.round_trip():
@@ -147,23 +181,26 @@ class Supervisor:
     def _introduce(self, maintenance: Maintenance, selector: Selector) -> None:
         config = self.config
         findings: Future[list[str]] = Future()
-        findings.add_done_callback(lambda _: selector.wake())
         inspection = threading.Thread(
             target=self._inspect_stores, args=(maintenance, findings), name="jobs-inspection", daemon=True
         )
         inspection.start()
-        while not findings.done() and self.stop_control.reason is not StopReason.SIGNAL:
-            self._keep_watch(monotonic(), is_ready=False)
-            selector.wait(1)
+        self._wait_at_start(findings.done, selector)
         warnings = []
         if findings.done():
             inspection.join()
             warnings = findings.result()
         text = f"Working on {', '.join(config.queues)} ({config.connection}) as process {os.getpid()}."
-        self._say("started", text, connection=config.connection, queues=config.queues, pid=os.getpid())
+        self.reporter.say("started", text, connection=config.connection, queues=config.queues, pid=os.getpid())
         for warning in warnings:
-            self._say("notice", warning)
-        signals.worker_started.send_robust(None, connection=config.connection, queues=config.queues)
+            self.reporter.say("notice", warning)
+        self.reporter.send(signals.worker_started, connection=config.connection, queues=config.queues)
+        self._wait_at_start(lambda: self.reporter.receivers.is_idle, selector)  # They run before the first claim.
+
+    def _wait_at_start(self, is_done: Callable[[], bool], selector: Selector) -> None:
+        while not is_done() and self.stop_control.reason is not StopReason.SIGNAL:
+            self._keep_watch(monotonic(), is_ready=False)
+            selector.wait(0.01)
 
     def _loop(self, selector: Selector, pool: Pool, outcomes: OutcomeRouter, maintenance: Maintenance) -> StopReason:
         stop_control, fetcher = self.stop_control, outcomes.fetcher
@@ -180,7 +217,7 @@ class Supervisor:
                 pool.stop(now)
                 self._announce_stop(stop_control.reason, pool.in_hand)
                 continue
-            # With no kill to fear, it waits out an outage, or the jobs that it has finished would run again.
+            # Wait for an outage to end, or finished jobs would run again. After a signal, a kill may come first.
             is_settled = fetcher.unsettled <= outcomes.completer.refused
             may_leave = is_settled or stop_control.reason is StopReason.SIGNAL or pool.is_broken
             if stop_control.reason and pool.is_finished and may_leave:
@@ -193,7 +230,8 @@ class Supervisor:
                 self.heartbeat.activity, describe_at = Activity.of(pool, is_stopping=is_stopping), now + 0.5
             maintenance.is_worker_idle = not (fetcher.has_waiting or pool.in_hand)
             self._keep_watch(now, is_ready=fetcher.outage.since is None and pool.has_booted and not is_stopping)
-            selector.wait(min(pool.next_look(), stop_control.next_look(now)))
+            if selector.wait(min(pool.next_look(), stop_control.next_look(now))) and fetcher.has_waiting:
+                self._hand_out(pool, outcomes)  # A job has just been claimed. Start it before the rest of the loop.
 
     def _hand_out(self, pool: Pool, outcomes: OutcomeRouter) -> None:
         budget = 0 if outcomes.completer.is_behind else self.stop_control.budget(outcomes.runs + pool.in_hand)
@@ -204,14 +242,12 @@ class Supervisor:
         if (health := max(database_health(), self._best_database_health)) != self._database_health:
             self._database_health = health
             self.status_table.set_database_health(health)
-        if self.health:
-            self.health.refresh(now, is_ready)
+        if self.reporter.health:
+            self.reporter.health.refresh(now, is_ready)
+        if self._is_init:
+            reap_orphans()
 
     def _announce_stop(self, reason: StopReason, running: int) -> None:
         if running:
-            self._say("stopping", f"Stopping ({reason}) once the running jobs have finished.", reason=reason)
-        signals.worker_stopping.send_robust(None, reason=reason)
-
-    def _say(self, event: str, text: str, **details: object) -> None:
-        logger.info("%s", text)
-        self.output.say(event, text, **details)
+            self.reporter.say("stopping", f"Stopping ({reason}) once the running jobs have finished.", reason=reason)
+        self.reporter.send(signals.worker_stopping, reason=reason)

@@ -82,7 +82,7 @@ def test_with_threads_only_the_job_that_crashes_alone_is_blamed(project, journal
 @pytest.mark.stores("sqlite")
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_executors_die_with_their_supervisor(project, journal, start_method):
-    occupy.dispatch("gil" if start_method == "fork" else "sleep", 600)
+    occupy.dispatch("gil", 600)
     worker = project.worker("--start-method", start_method)
     journal.wait_for("started")
     family = worker.descendants()

@@ -37,10 +37,11 @@ os.kill = lambda pid, number: kill(pid, 9 if number == signal.SIGTERM else numbe
 from multiprocessing import popen_fork
 popen_fork.Popen.kill = popen_fork.Popen.terminate
 """
+WITHOUT_A_FORK_SERVER = "from django_jobs.worker import config; config.CAN_FORK_SAFELY = False"
 HANGING_BOOT = """
-import multiprocessing, time
+import os, time
 from tests.support.journal import record
-if multiprocessing.parent_process():
+if os.environ.setdefault("SUPERVISOR", str(os.getpid())) != str(os.getpid()):
     record("booting")
     time.sleep(600)
 """
@@ -51,7 +52,8 @@ def failures():
 
 
 @pytest.mark.stores("postgresql")
-def test_spawned_executors_time_out_crash_use_threads_and_stop_gracefully(project, journal):
+def test_as_on_macos_executors_time_out_crash_use_threads_and_stop_gracefully(project, journal):
+    (project.folder / "sitecustomize.py").write_text(WITHOUT_A_FORK_SERVER)
     dispatch_many([meet.job(2), meet_async.job(2)])
     worker = project.worker("--start-method", "spawn", "--threads", 2)
     project.wait_until_empty()
@@ -70,7 +72,7 @@ def test_spawned_executors_time_out_crash_use_threads_and_stop_gracefully(projec
     wait_until(lambda: not any(is_alive(member.pid) for member in family))
 
 
-def test_a_spawned_executor_that_hangs_as_it_loads_does_not_hold_up_a_stop(project, journal):
+def test_an_executor_that_hangs_as_it_loads_does_not_hold_up_a_stop(project, journal):
     (project.folder / "hanging_boot.py").write_text(HANGING_BOOT)
     worker = project.worker("--start-method", "spawn", settings={"JOBS": {"MODULES": ["hanging_boot"]}})
     [executor] = journal.wait_for("booting")

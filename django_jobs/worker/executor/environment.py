@@ -11,10 +11,14 @@ from typing import Any
 
 from django_jobs.exceptions import Interruption, JobInterrupted, JobTimeout
 from django_jobs.execution.environment import Environment, T
+from django_jobs.private_apis import forget_closed_event_loop, running_event_loop, set_running_event_loop
 from django_jobs.worker.executor.cleanup import ConnectionCleanup
 from django_jobs.worker.executor.event_loop import run_on_shared_loop, shared_loop
+from django_jobs.worker.executor.process_state import ProcessState
+from django_jobs.worker.executor.stacks import is_waiting_for_lock
 from django_jobs.worker.ipc.protocol import Interrupt, Reason
 from django_jobs.worker.ipc.status_table import (
+    AT_LOCK,
     DATABASE_HEALTH,
     HEARD,
     LEASED_UNTIL,
@@ -24,14 +28,15 @@ from django_jobs.worker.ipc.status_table import (
     STOPPING,
 )
 
-# For the steps between job code and the outcome. Past it, the process is killed like any that hangs.
+# The time allowed between the end of a job's code and its outcome. After that, the process is killed.
 ERROR_HANDLING_SECONDS = 60
 
 
 class WorkerEnvironment(Environment):
     is_callers_thread = False
 
-    def __init__(self, header: Any, cells: Any, *, is_alone: bool) -> None:
+    def __init__(self, header: Any, cells: Any, process: ProcessState, *, is_alone: bool) -> None:
+        self.process = process
         self.header = header
         self.cells = cells
         self.cleanup = ConnectionCleanup()
@@ -39,6 +44,7 @@ class WorkerEnvironment(Environment):
         self.bodies: list[str] = []
         self.is_tainted = False
         self._is_alone = is_alone
+        self._original_loop = running_event_loop()
         self._thread = threading.get_ident()
         self._lock = threading.Lock()
         self._is_armed = False
@@ -47,11 +53,10 @@ class WorkerEnvironment(Environment):
         self._task: asyncio.Task[Any] | None = None
         self._is_on_loop = self._was_forced = self._may_be_pending = False
         # A signal also breaks a blocking call, but only the main thread can take one.
-        self._signal = (
-            getattr(signal, "SIGUSR2", None) if threading.current_thread() is threading.main_thread() else None
-        )
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        self._signal = getattr(signal, "SIGUSR2", None) if is_main_thread else None
         if self._signal:
-            signal.signal(self._signal, self._raise_interruption)
+            process.set_signal_handler(self._signal, self._raise_interruption)
 
     @property
     def stopping(self) -> bool:
@@ -87,7 +92,7 @@ class WorkerEnvironment(Environment):
                 if self._may_be_pending:
                     _withdraw_pending_exception()
                     self._may_be_pending = False
-            # Only a task's cancellation lands where its code expects one.
+            # An exception that is forced into a thread can land anywhere. Only a task's cancellation is safe.
             self.is_tainted |= self._is_alone or self._was_forced
         return self._interruption
 
@@ -99,6 +104,12 @@ class WorkerEnvironment(Environment):
         return 1 + (monotonic() + float(self.cells[self.position])) / self._timeout if self._timeout else 0.0
 
     def clean_up(self) -> bool:
+        forget_closed_event_loop()
+        if running_event_loop() is not self._original_loop:
+            # The ORM refuses queries while a loop is running. Whatever started that loop will not work without it.
+            set_running_event_loop(self._original_loop)
+            self.process.is_spoiled = True
+        self.process.restore()
         return self.cleanup.after_job(self._interruption is not None)
 
     def run_async(self, function: Callable[[], Awaitable[Any]]) -> Any:
@@ -126,20 +137,36 @@ class WorkerEnvironment(Environment):
             self._is_on_loop = was_on_loop
 
     def _cancel_task(self, error: Interruption) -> None:
-        """On the loop. While another job blocks that, this one has not heard, and is not blamed."""
+        """Runs on the event loop. If another job is blocking the loop, HEARD stays unset and this job is not blamed."""
         if self._interruption is error:
             self.header[HEARD] = 1
             if self._task:
                 self._task.cancel()
 
+    def postpone_deadline(self, seconds: float) -> None:
+        """Give the running job more time, and at least a second. Called from the executor's control thread."""
+        batch, position = self.batch, self.position
+        deadline = max(seconds - self.cells[position], monotonic() + 1)
+        # As in interrupt(), there is no call between these tests and the assignment.
+        if self._is_armed and self._interruption is None and self.batch == batch and self.position == position:
+            self.cells[position] = -deadline
+
     def interrupt(self, order: Interrupt) -> None:
-        """From the executor's control thread."""
+        """Stop the job that the order names, if it is still running. Called from the executor's control thread."""
         self.header[HEARD] = not self._is_on_loop
         is_timeout = order.reason is Reason.TIMEOUT
         error = JobTimeout(f"The job ran past {self._timeout} s.") if is_timeout else JobInterrupted(order.reason.value)
+        if (
+            is_timeout
+            and self.process.has_had_other_jobs
+            and not self._is_on_loop
+            and is_waiting_for_lock(self._thread)
+        ):
+            self.header[AT_LOCK] = 1  # The supervisor kills this process, and decides whether the job is to blame.
+            return
         with self._lock:
             now = monotonic()
-            # No call stands between these tests and the assignment, so the worker thread cannot move on in between.
+            # Python switches threads at calls. There is none from here to the assignment, so the job cannot end.
             if not (self._is_armed and self.batch == order.batch and self.position == order.position):
                 return
             if self._interruption is not None or (is_timeout and now < -self.cells[self.position]):
@@ -163,7 +190,7 @@ class WorkerEnvironment(Environment):
 
 
 def _raise_in_thread(thread: int, kind: type[BaseException]) -> None:
-    """It arrives when the thread next runs Python code."""
+    """Raise an exception in another thread, when that thread next runs Python code."""
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(kind))
 
 
@@ -172,7 +199,7 @@ class _Withdrawn(BaseException):
 
 
 def _withdraw_pending_exception() -> None:
-    """By replacing it. Clearing it leaves a flag set on Python 3.11, and traced code then spins for ever."""
+    """Replace the pending exception and catch it. On Python 3.11, clearing it makes traced code loop for ever."""
     with suppress(_Withdrawn):
         _raise_in_thread(threading.get_ident(), _Withdrawn)
         while True:

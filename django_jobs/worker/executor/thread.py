@@ -2,8 +2,6 @@
 
 import os
 import socket
-import sys
-from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -12,6 +10,8 @@ from django_jobs.execution.runner import Runner
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.executor.cleanup import REVIEW_EVERY
 from django_jobs.worker.executor.environment import ERROR_HANDLING_SECONDS, WorkerEnvironment
+from django_jobs.worker.executor.process_state import ProcessState
+from django_jobs.worker.exiting import flush_output
 from django_jobs.worker.ipc.channel import Channel
 from django_jobs.worker.ipc.protocol import Assignment, Idle, Report
 from django_jobs.worker.ipc.status_table import NO_DEADLINE, START_BY, TO_BE_RECORDED, UNSTARTED
@@ -19,25 +19,27 @@ from django_jobs.worker.memory import resident_mib
 
 
 class WorkerThread:
-    """Built in the thread that it runs on."""
+    """Create it in the thread that will run it."""
 
-    def __init__(self, config: WorkerConfig, sock: socket.socket, header: Any, cells: Any) -> None:
+    def __init__(
+        self, config: WorkerConfig, process: ProcessState, sock: socket.socket, header: Any, cells: Any
+    ) -> None:
         self.config = config
         self.channel = Channel(sock, blocking=True)
-        self.environment = WorkerEnvironment(header, cells, is_alone=config.threads == 1)
+        self.environment = WorkerEnvironment(header, cells, process, is_alone=config.threads == 1)
         self.runner = Runner(config.connection, self.environment, config.job_options)
 
     def serve(self) -> None:
+        process = self.environment.process
         self.channel.send(Idle())
         while assignment := self._next_assignment():
             self.environment.batch, queues, bodies, history = assignment
             self.environment.bodies, self.environment.marked_ahead = bodies, None
-            self._run_batch(queues, bodies, history)
-            for stream in (sys.stdout, sys.stderr):
-                with suppress(OSError, ValueError):
-                    stream.flush()
+            with process.running_batch():
+                self._run_batch(queues, bodies, history)
+            flush_output()
             is_large = self.config.memory is not None and resident_mib(os.getpid()) > self.config.memory
-            self.channel.send(Idle(is_large, self.environment.is_tainted))
+            self.channel.send(Idle(is_large or process.is_spoiled, self.environment.is_tainted))
         self.environment.cleanup.close()
 
     def _next_assignment(self) -> Assignment | None:
@@ -54,10 +56,10 @@ class WorkerThread:
         environment, run = self.environment, self.runner.run
         header, cells, before_job = environment.header, environment.cells, environment.cleanup.before_job
         for position, body in enumerate(bodies):
-            # Marked before the clock is read: once START_BY has passed, an unmarked job can never start.
+            # Mark the job before reading the clock. After START_BY, the supervisor takes back every unmarked job.
             cells[position] = NO_DEADLINE
             began = monotonic()
-            if position and (began > header[START_BY] or environment.is_tainted):
+            if position and (began > header[START_BY] or environment.is_tainted or environment.process.is_spoiled):
                 cells[position] = UNSTARTED
                 return
             environment.position = position

@@ -1,1 +1,1 @@
-"""Starts executors, by fork or by spawn."""
+"""Starts executor processes, and loads the project in them."""

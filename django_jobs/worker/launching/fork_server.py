@@ -1,132 +1,86 @@
-"""Forks executors from a copy of the supervisor that was made before it had any thread or connection."""
+"""The supervisor's handle on its fork server, the single-threaded process that forks executors."""
 
-import atexit
 import gc
-import logging
 import os
-import selectors
+import pickle
 import signal
 import socket
-import struct
+import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from functools import partial
 
-from django_jobs.db.sessions import close_before_fork
-from django_jobs.worker.config import WorkerConfig
-from django_jobs.worker.executor.process import serve
-from django_jobs.worker.groups import kill_group, leave_group
+from django_jobs.private_apis import interpreter_flags
+from django_jobs.worker.exiting import flush_output
 from django_jobs.worker.ipc.channel import Channel
-from django_jobs.worker.ipc.status_table import StatusTable
+from django_jobs.worker.ipc.status_table import StatusTable, anonymous_file
+from django_jobs.worker.launching.forking import REQUEST, SOCKETS_PER_REQUEST, run_copied_server
+from django_jobs.worker.launching.preloading import shareable_modules
+from django_jobs.worker.launching.startup import Startup
 
-logger = logging.getLogger("django_jobs.worker")
-
-_PROCESS_INDEX = struct.Struct("!I")
+_CLEAN_SERVER = f"import sys; sys.path[:] = sys.argv[4:]; from {__package__} import forking; forking.run_clean_server()"
+# A request waits only when hundreds of others are unread, as when a large pool starts.
+_REQUEST_TIMEOUT = 30
 
 
 class ForkServer:
-    """The supervisor's end. Its channel brings (process index, pid, exit code) for each executor that ends."""
+    """Its channel delivers an Exit for each executor that ends."""
 
-    def __init__(self, config: WorkerConfig, status_table: StatusTable) -> None:
+    def __init__(self, pid: int, sock: socket.socket, wait: Callable[[], object]) -> None:
+        self.channel = Channel(sock, blocking=False)
+        self._pid = pid
+        self._wait = wait
+
+    @classmethod
+    def start_clean(cls, startup: Startup, status_table: StatusTable) -> "ForkServer":
+        """Start a new interpreter that imports libraries only. Each of its executors loads the project."""
         ours, theirs = socket.socketpair()
-        close_before_fork()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        gc.freeze()  # A collection would write to every page, and so unshare it.
-        self.pid = os.fork()
-        if self.pid == 0:
-            ours.close()
-            _run_and_exit(lambda: _Keeper(config, status_table, theirs).serve())
-        theirs.close()
-        self.channel = Channel(ours, blocking=False)
+        with theirs, anonymous_file() as instructions:
+            pickle.dump((startup, shareable_modules()), instructions)
+            instructions.seek(0)
+            descriptors = (theirs.fileno(), status_table.file.fileno(), instructions.fileno())
+            command = [sys.executable, *interpreter_flags(), "-c", _CLEAN_SERVER, *map(str, (*descriptors, *sys.path))]
+            process = subprocess.Popen(command, pass_fds=descriptors, process_group=0)
+        return cls(process.pid, ours, process.wait)
 
-    def start(self, process_index: int, sockets: Sequence[socket.socket]) -> None:
+    @classmethod
+    def copy_this_process(cls, startup: Startup, status_table: StatusTable) -> "ForkServer":
+        """Fork the supervisor, so that executors share the project that it has loaded."""
+        ours, theirs = socket.socketpair()
+        flush_output()
+        gc.freeze()  # A garbage collection would write to every page, and the pages would no longer be shared.
+        pid = os.fork()
+        if pid == 0:
+            ours.close()
+            run_copied_server(startup, status_table, theirs)
+        theirs.close()
+        return cls(pid, ours, partial(os.waitpid, pid, 0))
+
+    def request_executor(self, process_index: int, sockets: Sequence[socket.socket]) -> None:
+        descriptors = [sock.fileno() for sock in sockets]
         requests = self.channel.socket
-        requests.settimeout(5)
+        requests.settimeout(_REQUEST_TIMEOUT)
         try:
-            for sock in sockets:
-                socket.send_fds(requests, [_PROCESS_INDEX.pack(process_index)], [sock.fileno()])
+            for start in range(0, len(descriptors), SOCKETS_PER_REQUEST):
+                some = descriptors[start : start + SOCKETS_PER_REQUEST]
+                socket.send_fds(requests, [REQUEST.pack(process_index)], some)
+        except OSError:
+            self.kill()  # It may have half of this request, which would corrupt the next one.
+            raise
         finally:
             requests.setblocking(False)
 
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(self._pid, signal.SIGKILL)
+
     def close(self) -> None:
-        with suppress(OSError):  # A process that the project forked may hold the socket too.
+        """End the server, which first kills the executors that are left."""
+        with suppress(OSError):  # close() is not enough if a process that the project forked holds the socket too.
             self.channel.socket.shutdown(socket.SHUT_RDWR)
         self.channel.socket.close()
-        # A project that ignores SIGCHLD has no children to wait for.
-        with suppress(ChildProcessError, ProcessLookupError):
-            os.kill(self.pid, signal.SIGCONT)
-            os.waitpid(self.pid, 0)
-
-
-def _run_and_exit(main: Callable[[], object]) -> NoReturn:
-    """A forked child must never return into its parent's stack."""
-    try:
-        main()
-    except BaseException:
-        logger.exception("A process of this worker has failed.")
-        os._exit(1)
-    os._exit(0)
-
-
-class _Keeper:
-    def __init__(self, config: WorkerConfig, status_table: StatusTable, sock: socket.socket) -> None:
-        self.config = config
-        self.status_table = status_table
-        self.channel = Channel(sock, blocking=True)
-        self.process_indexes: dict[int, int] = {}  # By process id.
-        self.arrived: list[socket.socket] = []
-        self.selector = selectors.SelectSelector()
-        self.alarm, self.alarm_trigger = socket.socketpair()
-
-    def serve(self) -> None:
-        # Outside the supervisor's group, it outlives a kill of that group and can end the executors.
-        leave_group()
-        self.alarm_trigger.setblocking(False)
-        signal.set_wakeup_fd(self.alarm_trigger.fileno())
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD):
-            signal.signal(number, lambda *_: None)
-        self.selector.register(self.alarm, selectors.EVENT_READ, self._reap)
-        self.selector.register(self.channel.socket, selectors.EVENT_READ, self._take_request)
-        while not self.channel.is_closed:
-            for key, _ in self.selector.select():
-                key.data()
-        for pid in self.process_indexes:
-            kill_group(pid)
-
-    def _take_request(self) -> None:
-        try:
-            data, descriptors, _, _ = socket.recv_fds(self.channel.socket, _PROCESS_INDEX.size, 1)
-        except OSError:
-            data = b""
-        if not data:
-            self.channel.is_closed = True
-            return
-        self.arrived.append(socket.socket(fileno=descriptors[0]))
-        if len(self.arrived) == 1 + self.config.threads:
-            self._fork(*_PROCESS_INDEX.unpack(data))
-
-    def _fork(self, process_index: int) -> None:
-        pid = os.fork()
-        if pid == 0:
-            _run_and_exit(lambda: self._become_executor(process_index))
-        self.process_indexes[pid] = process_index
-        while self.arrived:
-            self.arrived.pop().close()
-
-    def _become_executor(self, process_index: int) -> None:
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for sock in (self.channel.socket, self.alarm, self.alarm_trigger):
-            sock.close()
-        serve(self.config, self.status_table, process_index, self.arrived)
-        atexit._run_exitfuncs()  # Logging and error trackers flush there.
-
-    def _reap(self) -> None:
-        self.alarm.recv(4096)
-        while self.process_indexes:
-            pid, status = os.waitpid(-1, os.WNOHANG)
-            if not pid:
-                return
-            self.channel.send((self.process_indexes.pop(pid), pid, os.waitstatus_to_exitcode(status)))
+        with suppress(ProcessLookupError):
+            os.kill(self._pid, signal.SIGCONT)
+        with suppress(ChildProcessError):  # It has been reaped already if the project ignores SIGCHLD.
+            self._wait()

@@ -1,55 +1,80 @@
-import logging
+"""Starts executors for the supervisor, and reports when they exit."""
+
 import multiprocessing
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.process import BaseProcess
 
-from django.db import connections
-
-from django_jobs.worker.config import WorkerConfig
+from django_jobs.db.sessions import close_before_fork
+from django_jobs.worker.config import CAN_FORK_SAFELY, WorkerConfig
+from django_jobs.worker.ipc.channel import Channel
 from django_jobs.worker.ipc.status_table import StatusTable
 from django_jobs.worker.launching.fork_server import ForkServer
-from django_jobs.worker.launching.spawning import serve_spawned
+from django_jobs.worker.launching.forking import Exit
+from django_jobs.worker.launching.measuring import coverage_options
+from django_jobs.worker.launching.preloading import preload
+from django_jobs.worker.launching.project import Project
+from django_jobs.worker.launching.startup import Startup, run_spawned_executor
 
-logger = logging.getLogger("django_jobs.worker")
+Listen = Callable[[Channel, Callable[[Exit], object]], None]
 
 
 class Launcher:
-    """Starts executors and reports their exits. Build it before any thread."""
+    """Create it before any thread starts, because --start-method fork copies this process."""
 
-    def __init__(self, config: WorkerConfig, status_table: StatusTable) -> None:
+    def __init__(self, config: WorkerConfig, status_table: StatusTable, *, owns_process: bool) -> None:
         self.config = config
         self.status_table = status_table
-        self.fork_server = ForkServer(config, status_table) if config.start_method == "fork" else None
+        self._startup = Startup(config, Project.of_this_process(owns_process=owns_process), coverage_options())
         self._spawned: dict[BaseProcess, int] = {}
+        self._exits: list[Exit] = []
+        self._server: ForkServer | None = None
+        if config.start_method == "fork":
+            preload(config.connection)
+            close_before_fork()
+            self._server = ForkServer.copy_this_process(self._startup, self.status_table)
+        elif CAN_FORK_SAFELY:
+            self._server = ForkServer.start_clean(self._startup, self.status_table)
+
+    def report_to(self, listen: Listen) -> None:
+        """Take the function that reads a fork server's channel. Call this before start()."""
+        self._listen = listen
+        if self._server:
+            listen(self._server.channel, self._exits.append)
 
     def start(self, process_index: int, sockets: Sequence[socket.socket]) -> None:
-        if self.fork_server and not self.fork_server.channel.is_closed:
-            try:
-                return self.fork_server.start(process_index, sockets)
-            except OSError as error:
-                logger.warning("Executors can no longer be forked, and will be spawned: %s", error)
-                self.fork_server.channel.is_closed = True
-        databases = {alias: database["NAME"] for alias, database in connections.settings.items()}
-        arguments = (self.config, self.status_table, process_index, sockets, databases)
-        process = multiprocessing.get_context("spawn").Process(target=serve_spawned, args=arguments)
-        process.start()
-        self._spawned[process] = process_index
-        return None
+        if self._server and self._server.channel.is_closed:
+            # The server has died. The supervisor has threads by now, so the replacement cannot be a copy of it.
+            self._server.close()
+            self._server = None
+        if self._server is None and CAN_FORK_SAFELY:
+            self._server = ForkServer.start_clean(self._startup, self.status_table)
+            self.report_to(self._listen)
+        if self._server:
+            self._server.request_executor(process_index, sockets)
+        else:
+            arguments = (self._startup, self.status_table, process_index, sockets)
+            process = multiprocessing.get_context("spawn").Process(target=run_spawned_executor, args=arguments)
+            process.start()
+            self._spawned[process] = process_index
 
-    def kill_spawned(self, process_index: int) -> None:
-        for process, its_index in self._spawned.items():
-            if its_index == process_index:
-                process.kill()
+    def abort_start(self, process_index: int) -> None:
+        """Kill an executor that has not reported its process id, or the fork server that has not started it."""
+        spawned = [process for process, its_index in self._spawned.items() if its_index == process_index]
+        if process := next(iter(spawned), self._server):
+            process.kill()
 
-    def spawned_exits(self) -> list[tuple[int, int, int]]:
-        """Return the process index, process id and exit code of each spawned executor that has ended."""
-        ended = [process for process in self._spawned if process.exitcode is not None]
-        return [(self._spawned.pop(process), process.pid or 0, process.exitcode or 0) for process in ended]
+    def take_exits(self) -> list[Exit]:
+        """Return the executors that have exited since the last call."""
+        exits = self._exits[:]
+        self._exits.clear()
+        for process in [process for process in self._spawned if process.exitcode is not None]:
+            exits.append(Exit(self._spawned.pop(process), process.pid or 0, process.exitcode or 0))
+        return exits
 
     def close(self) -> None:
         for process in self._spawned:
             process.kill()
             process.join()
-        if self.fork_server:
-            self.fork_server.close()
+        if self._server:
+            self._server.close()

@@ -1,5 +1,6 @@
-"""Does once, before the fork, what each executor would do for itself. They then share the memory, and start sooner."""
+"""Does work ahead of time, so that the first job does not wait for it and forked executors share the memory."""
 
+import sys
 from importlib import import_module
 
 from django.conf import settings
@@ -8,6 +9,19 @@ from django_jobs.core.context import CleanContexts
 from django_jobs.db.access import get_dialect
 from django_jobs.dispatching.features import features_among
 from django_jobs.drivers import get_driver
+
+_SHAREABLE = ("asgiref.", "boto3.", "botocore.", "django.", "django_jobs.core.", "psycopg.", "psycopg2.", "redis.")
+# Most apps need settings. A project may replace a backend's driver before Django imports it, as PyMySQL does.
+_NOT_SHAREABLE = ("django.contrib.", "django.db.backends.")
+
+
+def shareable_modules() -> list[str]:
+    """Return the library modules that this process has loaded and that a clean fork server can load too."""
+    return [
+        name
+        for name in list(sys.modules)
+        if f"{name}.".startswith(_SHAREABLE) and (not name.startswith(_NOT_SHAREABLE) or name == "django.contrib.admin")
+    ]
 
 
 def preload(connection: str) -> None:

@@ -11,9 +11,9 @@ from django_jobs.drivers.base import Message, Return
 from django_jobs.execution.outcome import History
 from django_jobs.worker.groups import describe_exit, kill_group
 from django_jobs.worker.ipc.channel import Channel
-from django_jobs.worker.ipc.protocol import Idle, Reason, Report
-from django_jobs.worker.ipc.status_table import HEARD
+from django_jobs.worker.ipc.protocol import Idle, Report
 from django_jobs.worker.launching.launcher import Launcher
+from django_jobs.worker.pool.blame import Requeue, blame
 from django_jobs.worker.pool.outcomes import OutcomeRouter
 from django_jobs.worker.pool.selector import Selector
 from django_jobs.worker.pool.threads import ThreadRecord
@@ -129,8 +129,8 @@ class ExecutorRecord:
         self._was_killed = self.is_retiring = True
         if self.pid:
             kill_group(self.pid)
-        else:
-            self._launcher.kill_spawned(self.process_index)  # It is still loading the project.
+        elif not self.control.is_closed:
+            self._launcher.abort_start(self.process_index)
 
     def is_overdue_to_boot(self, now: float) -> bool:
         return not self.has_booted and now > self.last_used + _BOOT_WITHIN
@@ -155,33 +155,25 @@ class ExecutorRecord:
             logger.warning("Executor %s died (%s).", self.pid or "process", describe_exit(exit_code))
         if self.reserved_for:
             self._outcomes.fetcher.put_back(Return(self.reserved_for))
-        is_alone = sum(thread.running is not None for thread in self.busy) == 1
-        return [crashed_job for thread in self.busy if (crashed_job := self._account_for(thread, is_alone, exit_code))]
+        was_alone = sum(thread.running is not None for thread in self.busy) == 1
+        death = None if self._was_killed else describe_exit(exit_code)
+        return [crashed_job for thread in self.busy if (crashed_job := self._take_back(thread, was_alone, death))]
 
-    def _account_for(self, thread: ThreadRecord, is_alone: bool, exit_code: int | None) -> CrashedJob | None:
-        running, pending_kill, history = thread.running, thread.pending_kill, thread.history or History()
+    def _take_back(self, thread: ThreadRecord, was_alone: bool, death: str | None) -> CrashedJob | None:
+        """Requeue a dead thread's jobs. Return the one that is to blame, if there is one."""
+        running, evidence = thread.running, thread.evidence(monotonic(), death, was_alone=was_alone)
         rest = thread.take_rest()
         if running is None:
-            if rest and history.was_witnessed:
-                return rest[0], history
-            for message in rest if thread.is_isolated else ():
-                self._outcomes.fetcher.put_back(Return(message))  # Which also undoes its recorded start.
-            self._outcomes.unstarted([] if thread.is_isolated else rest, thread.handed_at, self.pid)
+            if rest and evidence.history.was_witnessed:
+                return rest[0], evidence.history  # Its error handling had not begun.
+            if rest and thread.is_isolated:
+                self._outcomes.fetcher.put_back(Return(rest[0]))  # This also undoes its recorded start.
+            else:
+                self._outcomes.unstarted(rest, thread.handed_at, self.pid)
             return None
         self._outcomes.unstarted(rest[1:], thread.handed_at, self.pid)
-        if history.was_witnessed and not is_alone and pending_kill is None:
-            return running, history  # It was only being judged, and what was seen of its run must not be forgotten.
-        starts, ran_for = history.unended_starts + bool(history.death), monotonic() - thread.handed_at
-        if not self._was_killed:
-            if is_alone:
-                return running, History(starts, death=describe_exit(exit_code), ran_for=ran_for)
-            self._outcomes.interrupted(Return(running, isolated=True))  # Alone, the guilty one will show itself.
-        elif pending_kill is None or pending_kill.order.reason is not Reason.TIMEOUT:
-            self._outcomes.interrupted(Return(running))
-        elif history.was_witnessed:
-            return running, History(starts, death="it hung while its last run was being judged")
-        elif is_alone or thread.header[HEARD]:
-            return running, History(starts, timed_out=True, ran_for=ran_for)
-        else:
-            self._outcomes.interrupted(Return(running, isolated=True))  # Any thread may be what held the GIL.
+        decision = blame(evidence)
+        if isinstance(decision, History):
+            return running, decision
+        self._outcomes.interrupted(Return(running, isolated=decision is Requeue.ISOLATED))
         return None

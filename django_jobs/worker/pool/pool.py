@@ -46,14 +46,12 @@ class Pool:
         self._fetcher = outcomes.fetcher
         self._size = self.config.min_processes
         self._crashed_jobs: deque[CrashedJob] = deque()
-        self._exits: list[tuple[int, int, int]] = []
         self.has_booted = False
         self._failed_boots = 0
         self._leased_until = 0.0
         self._had_slack_at = 0.0
         self._is_stopping = False
-        if launcher.fork_server:
-            selector.listen(launcher.fork_server.channel, self._exits.append)
+        launcher.report_to(selector.listen)
 
     @property
     def is_broken(self) -> bool:
@@ -76,11 +74,9 @@ class Pool:
         self._keep_size(now)
 
     def _reap_dead_executors(self, now: float) -> None:
-        exits = self._exits + self._launcher.spawned_exits()
-        self._exits.clear()
         codes = {
             process_index: code
-            for process_index, pid, code in exits
+            for process_index, pid, code in self._launcher.take_exits()
             if process_index in self.executors and self.executors[process_index].pid in (pid, None)
         }
         for process_index, executor in list(self.executors.items()):

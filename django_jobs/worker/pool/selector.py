@@ -1,6 +1,5 @@
 import selectors
 import socket
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -17,22 +16,11 @@ class Selector:
         self._wake_reader.setblocking(False)
         self.wake_writer.setblocking(False)
         self._selector.register(self._wake_reader, selectors.EVENT_READ)
-        self._desk = threading.Lock()  # The main thread has it, except while it waits.
-        self._desk.acquire()
 
     def wake(self) -> None:
-        """From any thread."""
-        with suppress(OSError):  # Full, so it is ringing already.
+        """End the present or the next wait(). Any thread may call this."""
+        with suppress(OSError):  # If the socket is full, a wake-up is already pending.
             self.wake_writer.send(b"\0")
-
-    def stand_in(self, work: Callable[[], object]) -> None:
-        """From another thread, do some of the main thread's work if that is waiting, since waking it takes longer."""
-        if self._desk.acquire(blocking=False):
-            try:
-                work()
-            finally:
-                self._desk.release()
-        self.wake()
 
     def listen(self, channel: Channel, on_message: Callable[[Any], object]) -> None:
         self._selector.register(channel.socket, selectors.EVENT_READ, (channel, on_message))
@@ -46,12 +34,9 @@ class Selector:
         with suppress(KeyError, ValueError):
             self._selector.unregister(channel.socket)
 
-    def wait(self, timeout: float) -> None:
-        self._desk.release()
-        try:
-            ready = self._selector.select(timeout)
-        finally:
-            self._desk.acquire()
+    def wait(self, timeout: float) -> bool:
+        """Wait, and pass each message to its listener. Return whether the only event was a call to wake()."""
+        ready = self._selector.select(timeout)
         for key, events in ready:
             if key.data is None:
                 self._wake_reader.recv(4096)
@@ -64,6 +49,7 @@ class Selector:
                 on_message(message)
             if channel.is_closed:
                 self.drop(channel)
+        return len(ready) == 1 and ready[0][0].data is None
 
     def _watch(self, channel: Channel) -> None:
         with suppress(KeyError):

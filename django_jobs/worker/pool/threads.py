@@ -9,7 +9,8 @@ from django_jobs.drivers.base import Message
 from django_jobs.execution.outcome import History
 from django_jobs.worker.ipc.channel import Channel
 from django_jobs.worker.ipc.protocol import Assignment, Interrupt, Reason
-from django_jobs.worker.ipc.status_table import HEARD, LEASED_UNTIL, PREPARING, START_BY, STOPPING, UNSTARTED
+from django_jobs.worker.ipc.status_table import AT_LOCK, HEARD, LEASED_UNTIL, PREPARING, START_BY, STOPPING, UNSTARTED
+from django_jobs.worker.pool.blame import Evidence
 
 START_WITHIN = 0.1  # What has not started by then is behind a slow job, and is taken back.
 KILL_AFTER = 2.0  # An interrupted job has this long to unwind.
@@ -105,7 +106,7 @@ class ThreadRecord:
             self.cursor,
             cell,
         ):
-            self.header[HEARD] = 0
+            self.header[HEARD] = self.header[AT_LOCK] = 0
             self.pending_kill = PendingKill(
                 Interrupt(self.thread_index, self._number, self.cursor, reason), cell, now + KILL_AFTER
             )
@@ -120,3 +121,14 @@ class ThreadRecord:
     @property
     def kill_at(self) -> float:
         return self.pending_kill.kill_at if self.pending_kill else math.inf
+
+    def evidence(self, now: float, death: str | None, *, was_alone: bool) -> Evidence:
+        return Evidence(
+            history=self.history or History(),
+            ran_for=now - self.handed_at,
+            death=death,
+            stop_reason=self.pending_kill.order.reason if self.pending_kill else None,
+            was_alone=was_alone,
+            was_responsive=bool(self.header[HEARD]),
+            may_have_met_leaked_lock=bool(self.header[AT_LOCK]) and not self.is_isolated,
+        )

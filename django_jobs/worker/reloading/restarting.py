@@ -1,6 +1,5 @@
 """Tells when queue_restart is meant for this worker, and starts the same command again in the same process."""
 
-import atexit
 import os
 import sys
 from contextlib import suppress
@@ -49,7 +48,7 @@ class Invocation:
         self.watch = RestartWatch(code_loaded_at, int(obeyed) if obeyed.isdecimal() else None)
         if obeyed and hasattr(os, "WNOHANG"):
             with suppress(ChildProcessError):
-                os.waitpid(-1, os.WNOHANG)  # multiprocessing's resource tracker, which ended at the exec.
+                os.waitpid(-1, os.WNOHANG)  # Reap multiprocessing's resource tracker, which exits at the exec.
         self.environment = first_environment()
         command = [sys.executable, *sys.orig_argv[1:]]
         paths = {name: self.environment[name] for name in _PATH_VARIABLES if name in self.environment}
@@ -62,11 +61,8 @@ class Invocation:
         self.environment |= {name: links.unresolve(value) for name, value in paths.items()}
 
     def repeat(self) -> NoReturn:
+        """Replace this process with a new run of the same command. Run the exit hooks first."""
         handed_over = {_OBEYED: str(self.watch.latest), _DIRECTORY: self.directory, "PWD": self.directory}
-        atexit._run_exitfuncs()  # Logging and error trackers flush there.
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError):
-                stream.flush()
         try:
             os.chdir(self.directory)
             os.execve(self.command[0], self.command, self.environment | handed_over)

@@ -4,15 +4,17 @@ from pathlib import Path
 
 from django_jobs.exceptions import InvalidSetting
 from django_jobs.worker.outage import Outage
+from django_jobs.worker.reporting.background import Background
 
 
 class HealthFile:
-    """Its age shows that the supervisor's loop is turning. Its text says whether the queue can be reached."""
+    """Its age shows that the supervisor's loop is running. Its text says whether the queue can be reached."""
 
     def __init__(self, path: str) -> None:
         self._path = Path(path).absolute()
         self._written_at = 0.0
         self._text = "waiting\n"
+        self.background = Background("jobs-health", capacity=2)  # A disk can hang.
         self._outage = Outage("write the health file")
         try:
             if self._path.exists() and not self._path.is_file():
@@ -25,22 +27,28 @@ class HealthFile:
             ) from None
 
     def _write(self) -> None:
-        # Replaced whole, so that a probe never reads half of it.
+        # Replace the file in one step, so that a probe never reads half of it.
         draft = self._path.with_name(f".{self._path.name}.{os.getpid()}")
         draft.write_text(self._text)
         draft.replace(self._path)
 
     def refresh(self, now: float, is_ready: bool) -> None:
         text = "ready\n" if is_ready else "waiting\n"
-        if text != self._text or now > self._written_at + 0.9:
+        if (text != self._text or now > self._written_at + 0.9) and self.background.is_idle:
             self._text, self._written_at = text, now
-            try:
-                self._write()
-            except OSError as error:
-                self._outage.failed(error)
-            else:
-                self._outage.ended()
+            self.background.submit(self._rewrite)
 
     def remove(self) -> None:
+        self.background.submit(self._unlink)
+
+    def _rewrite(self) -> None:
+        try:
+            self._write()
+        except OSError as error:
+            self._outage.failed(error)
+        else:
+            self._outage.ended()
+
+    def _unlink(self) -> None:
         with suppress(OSError):
             self._path.unlink()

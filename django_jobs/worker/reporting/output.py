@@ -3,12 +3,16 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 from django_jobs.core.envelope import identify
 from django_jobs.drivers.base import Message
 from django_jobs.execution.outcome import SUCCEEDED, Outcome
+from django_jobs.worker.reporting.background import Background
 from django_jobs.worker.reporting.json_logs import json_line
+
+_MOST_WAITING_LINES = 100_000
 
 
 class Stream(Protocol):
@@ -17,10 +21,16 @@ class Stream(Protocol):
 
 
 class Output:
-    """Prints nothing."""
+    """This base class prints nothing. Subclasses write on a thread, so a reader that stalls never blocks the caller."""
+
+    def __init__(self) -> None:
+        self.background = Background("jobs-output", _MOST_WAITING_LINES, self._report_dropped)
+
+    def _report_dropped(self, count: int) -> None:
+        self.say("notice", f"{count} lines were dropped, because the reader of this output could not keep up.")
 
     def say(self, event: str, text: str, **details: object) -> None:
-        """A line about the worker itself."""
+        """Print a line about the worker itself."""
 
     def succeeded(self, messages: Sequence[Message], seconds: Sequence[float]) -> None:
         pass
@@ -31,10 +41,14 @@ class Output:
 
 class _Printing(Output):
     def __init__(self, stream: Stream) -> None:
+        super().__init__()
         self._stream = stream
 
     def _print(self, text: str) -> None:
-        # A reader that has gone away, or a narrow encoding, must not stop the jobs.
+        self.background.submit(partial(self._write, text), text.count("\n"))
+
+    def _write(self, text: str) -> None:
+        # A reader that has gone away, or a character that the encoding lacks, is not worth a traceback.
         with suppress(OSError, UnicodeError):
             self._stream.write(text)
             self._stream.flush()

@@ -1,0 +1,59 @@
+"""Runs the supervisor's log handlers in the background, since a handler may block on a pipe or a mail server."""
+
+import logging
+import os
+import threading
+from functools import partial
+
+from django_jobs.private_apis import all_log_handlers
+from django_jobs.worker.reporting.background import Background
+
+_MOST_WAITING_RECORDS = 10_000
+
+
+class BackgroundLogging:
+    """Gives each handler a thread, so that a slow handler does not delay the others."""
+
+    def __init__(self) -> None:
+        self._diversions: dict[logging.Handler, _Diversion] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return all(diversion.background.is_idle for diversion in list(self._diversions.values()))
+
+    def divert_new_handlers(self) -> None:
+        for handler in all_log_handlers() - self._diversions.keys():
+            self._diversions[handler] = _Diversion(handler)
+            handler.addFilter(self._diversions[handler])
+
+    def close(self) -> None:
+        for handler, diversion in list(self._diversions.items()):
+            if diversion.background.is_idle:  # A handler that is stuck would block whoever logs next.
+                handler.removeFilter(diversion)
+                diversion.background.close()
+
+
+class _Diversion:
+    """A handler's last filter. It rejects each record, and has the background thread emit it."""
+
+    def __init__(self, handler: logging.Handler) -> None:
+        self.background = Background("jobs-logging", _MOST_WAITING_RECORDS, self._report_dropped)
+        self._handler = handler
+        self._pid = os.getpid()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if os.getpid() != self._pid or threading.current_thread() is self.background.thread:
+            return True
+        self.background.submit(partial(self._emit, record))
+        return False
+
+    def _emit(self, record: logging.LogRecord) -> None:
+        self._handler.acquire()
+        try:
+            self._handler.emit(record)
+        finally:
+            self._handler.release()
+
+    def _report_dropped(self, count: int) -> None:
+        message = f"{count} log records were dropped, because this handler could not keep up."
+        self._emit(logging.LogRecord("django_jobs.worker", logging.WARNING, __file__, 0, message, (), None))
