@@ -38,7 +38,7 @@ PUBLIC_MODULES = [
     "django_jobs.admin",
     "django_jobs.models",
     "django_jobs.testing",
-    *(module.name for module in pkgutil.iter_modules(contrib.__path__, "django_jobs.contrib.")),
+    *(module.name for module in pkgutil.iter_modules(contrib.__path__, "django_jobs.contrib.") if module.ispkg),
 ]
 
 
