@@ -9,7 +9,7 @@ from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
-from django_jobs.checks import check_mailers, check_settings
+from django_jobs.checks import check_database_version, check_mailers, check_settings
 from django_jobs.conf import get_settings, get_startup_settings
 from django_jobs.core import registry
 from django_jobs.core.error_reports import protect_error_mails
@@ -39,6 +39,7 @@ class DjangoJobsConfig(AppConfig):
     def ready(self) -> None:
         checks.register(check_settings, "django_jobs")
         checks.register(check_mailers, "django_jobs")
+        checks.register(check_database_version, checks.Tags.database)
         hide_own_statements()
         protect_error_mails()
         sentry_support()  # Importing it registers its event processor.

@@ -1,11 +1,12 @@
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 
 import django
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
-from django.db import connections
+from django.db import DEFAULT_DB_ALIAS, connections
 
 from django_jobs.conf import get_settings
 from django_jobs.exceptions import InvalidSetting, JobsError
@@ -22,7 +23,19 @@ def check_settings(**kwargs: object) -> list[CheckMessage]:
             check()
         except JobsError as error:
             problems.setdefault(str(error), Error(str(error), id=f"django_jobs.{code}"))
-    return list(problems.values()) or [*_check_carriers(), *_check_retries(), *_check_unseen_schedules()]
+    warnings = (_check_transactions, _check_carriers, _check_retries, _check_unseen_schedules)
+    return list(problems.values()) or [message for check in warnings for message in check()]
+
+
+def check_database_version(databases: Iterable[str] | None = None, **kwargs: object) -> list[CheckMessage]:
+    """This check connects to the database, so it has Django's "database" tag. `migrate` runs it."""
+    with suppress(InvalidSetting):  # check_settings() reports it.
+        connection = connections[get_settings().database]
+        is_checked = connection.alias in (databases or ()) and connection.vendor == "mysql"
+        if is_checked and not connection.features.has_select_for_update_skip_locked:
+            text = f"The database {connection.alias!r} has no SKIP LOCKED, which workers need."
+            return [Error(text, hint="Upgrade MariaDB to 10.6 or later.", id="django_jobs.E007")]
+    return []
 
 
 def check_mailers(**kwargs: object) -> list[CheckMessage]:
@@ -70,6 +83,20 @@ def _checks() -> Iterator[tuple[str, Callable[[], object]]]:
         yield "E006", partial(default_route, definition)
     for schedule in declared:
         yield "E040", partial(require_workable, schedule)
+
+
+def _check_transactions() -> Iterator[CheckMessage]:
+    """A job commits with its data only while a transaction is open on JOBS["DATABASE"]."""
+    own = get_settings().database
+    atomic_requests = {alias for alias in connections if connections.settings[alias]["ATOMIC_REQUESTS"]}
+    for alias in sorted({DEFAULT_DB_ALIAS, *(() if own in atomic_requests else atomic_requests)} - {own}):
+        yield Warning(
+            f"A transaction on the database {alias!r} cannot include a job, because JOBS['DATABASE'] is {own!r}. "
+            "A crash just after its commit loses the job.",
+            hint=f"Set JOBS['DATABASE'] to {alias!r}. Or dispatch inside a transaction on {own!r} as well, with "
+            f"ATOMIC_REQUESTS or transaction.atomic(using={own!r}).",
+            id="django_jobs.W001",
+        )
 
 
 def _check_carriers() -> Iterator[CheckMessage]:

@@ -1,11 +1,13 @@
 import sys
+from types import ModuleType, SimpleNamespace
 
 import pytest
 from django.core.checks import run_checks
-from django.db import transaction
+from django.db import connections, transaction
 
 from django_jobs import Debounce, dispatch_many, job
 from django_jobs.core import registry
+from django_jobs.db.access import is_supported
 from django_jobs.exceptions import NotMigrated
 from tests.sample.jobs.basic import mark
 from tests.support.stores import STORES
@@ -168,3 +170,39 @@ def test_an_unsupported_database_is_a_check_error(project):
     check = project.manage("check", settings=project.with_database(ENGINE=engine))
 
     assert f"(django_jobs.E007) The database 'default' uses {engine}" in check.stderr
+
+
+@pytest.mark.stores("mariadb")
+def test_a_server_without_skip_locked_is_a_check_error(project, monkeypatch):
+    assert run_checks(tags=["database"], databases=["default"]) == []
+    monkeypatch.setattr(connections["default"].features, "has_select_for_update_skip_locked", False)
+
+    assert [problem.id for problem in run_checks(tags=["database"], databases=["default"])] == ["django_jobs.E007"]
+
+
+def test_mysql_connector_is_unsupported():
+    assert is_supported(SimpleNamespace(vendor="mysql", Database=ModuleType("MySQLdb")))
+    assert not is_supported(SimpleNamespace(vendor="mysql", Database=ModuleType("mysql.connector")))
+
+
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize(
+    ("queue_database", "atomic_requests", "warned_of"),
+    [
+        ("default", [], []),
+        ("default", ["default", "other"], []),
+        ("default", ["other"], ["other"]),
+        ("other", [], ["default"]),
+    ],
+)
+def test_transactions_that_cannot_include_a_job_get_a_warning(
+    project, monkeypatch, queue_database, atomic_requests, warned_of
+):
+    project.use_database(project.databases["default"], "other", migrate=False)
+    project.configure(DATABASE=queue_database)
+    for alias in atomic_requests:
+        monkeypatch.setitem(connections.settings[alias], "ATOMIC_REQUESTS", True)
+
+    found = run_checks(tags=["django_jobs"])
+
+    assert [each.msg.split("'")[1] for each in found if each.id == "django_jobs.W001"] == warned_of
