@@ -6,6 +6,10 @@ from django_jobs.exporting import on_first_use
 
 if TYPE_CHECKING:
     from django_jobs import testing as testing
+    from django_jobs.api.dispatch import adispatch as adispatch
+    from django_jobs.api.dispatch import dispatch as dispatch
+    from django_jobs.api.dispatch import dispatch_many as dispatch_many
+    from django_jobs.api.ticket import Ticket as Ticket
     from django_jobs.core.attempt import Attempt as Attempt
     from django_jobs.core.attempt import current_job as current_job
     from django_jobs.core.checking import check_arguments as check_arguments
@@ -21,10 +25,6 @@ if TYPE_CHECKING:
     from django_jobs.core.limits import Unique as Unique
     from django_jobs.core.options import JobOptions as JobOptions
     from django_jobs.core.options import Options as Options
-    from django_jobs.dispatching.entry import adispatch as adispatch
-    from django_jobs.dispatching.entry import dispatch as dispatch
-    from django_jobs.dispatching.entry import dispatch_many as dispatch_many
-    from django_jobs.dispatching.ticket import Ticket as Ticket
     from django_jobs.exceptions import Fail as Fail
     from django_jobs.exceptions import JobTimeout as JobTimeout
     from django_jobs.exceptions import Release as Release
@@ -50,16 +50,16 @@ _EXPORTS = {
     "RateLimit": "core.limits",
     "Release": "exceptions",
     "Skip": "exceptions",
-    "Ticket": "dispatching.ticket",
+    "Ticket": "api.ticket",
     "Unique": "core.limits",
-    "adispatch": "dispatching.entry",
+    "adispatch": "api.dispatch",
     "batch": "features.flows.declaring",
     "chain": "features.flows.declaring",
     "check_arguments": "core.checking",
     "check_options": "core.checking",
     "current_job": "core.attempt",
-    "dispatch": "dispatching.entry",
-    "dispatch_many": "dispatching.entry",
+    "dispatch": "api.dispatch",
+    "dispatch_many": "api.dispatch",
     "dispatch_sync": "execution.inline",
     "find_signed": "core.codec.references",
     "job": "core.functions",

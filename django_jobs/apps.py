@@ -43,6 +43,7 @@ class DjangoJobsConfig(AppConfig):
         hide_own_statements()
         protect_error_mails()
         sentry_support()  # Importing it registers its event processor.
+        import_module("django_jobs.api")  # This installs the features.
         if sys.argv[1:2] == ["queue_listen"]:
             return  # Only its child process runs jobs, and queue_listen itself must survive a broken jobs module.
         autodiscover_modules("jobs", "listeners")

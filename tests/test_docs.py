@@ -27,7 +27,7 @@ from django_jobs import conf, contrib, drivers, exceptions, middleware, signals
 from django_jobs.core.envelope import Envelope
 from django_jobs.core.options import PARSERS
 from django_jobs.drivers.base import Abilities
-from django_jobs.execution.outcome import Ending
+from django_jobs.lifecycle.outcome import Ending
 from tests.support.manual import FENCE, steps_of
 from tests.support.processes import ROOT
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from django.core.management import call_command
 from django.db import connections
+from django.db.migrations.loader import MigrationLoader
 
 import django_jobs
 
@@ -89,3 +90,19 @@ def test_a_tuned_table_keeps_its_index_and_its_owners_settings(project, empty):
 
     assert run(empty, "SELECT 'django_jobs_claim'::regclass::oid") == index
     assert tuning(empty) == settings
+
+
+@pytest.mark.stores("postgresql")
+def test_the_second_migration_moves_times_and_flags_to_their_own_columns(project, empty):
+    call_command("migrate", "django_jobs", "0001", database=empty, verbosity=0)
+    old = MigrationLoader(None).project_state(("django_jobs", "0001_initial")).apps
+    holds = old.get_model("django_jobs", "Hold").objects.using(empty)
+    holds.create(kind="debounce", key="a", rank=5000)
+    holds.create(kind="concurrency", key="b", until=0)
+    for expiry in (9000, 8000):
+        holds.create(kind="rate_limit", key="c", state=3, rank=expiry)
+
+    call_command("migrate", "django_jobs", database=empty, verbosity=0)
+
+    converted = list(holds.order_by("id").values_list("key", "rank", "until"))
+    assert converted == [("a", 0, 5000), ("b", 0, None), ("c", 2, 9000), ("c", 1, 8000)]

@@ -53,7 +53,7 @@ class Flow(Workload):
                     yield "a flow ran out of order", f"{later} began before {earlier} had ended"
 
     def leftovers(self):
-        live = (JobRecord.State.PARKED, JobRecord.State.QUEUED, JobRecord.State.RUNNING)
+        live = (JobRecord.State.BLOCKED, JobRecord.State.QUEUED, JobRecord.State.RUNNING)
         return {"unfinished job records": JobRecord.objects.filter(state__in=live).count()}
 
 

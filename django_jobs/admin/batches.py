@@ -12,13 +12,13 @@ from django_jobs.admin import formats
 from django_jobs.admin.lists import ListAdmin, cell
 from django_jobs.admin.outcomes import retry_and_report
 from django_jobs.admin.pages import posted
-from django_jobs.dispatching.features import State
 from django_jobs.exceptions import JobsError
+from django_jobs.lifecycle.states import State
 from django_jobs.models import Batch, FailedJob, JobRecord
 from django_jobs.operations.trees import Node, tree_of
 
 TONES: dict[int, str] = dict.fromkeys(State, "idle") | {
-    State.PARKED: "warn",
+    State.BLOCKED: "warn",
     State.QUEUED: "main",
     State.RUNNING: "main",
     State.SUCCEEDED: "good",
@@ -109,7 +109,7 @@ class BatchAdmin(ListAdmin):
             is_callback = record.role != JobRecord.Role.MEMBER
             shown |= {"name": formats.split_name(record.name), "role": is_callback and record.get_role_display()}
             shown["status"] = TONES[record.state], record.get_state_display()
-            if is_callback and record.state == State.HELD:
+            if is_callback and record.state == State.PENDING:
                 shown["status"] = "idle", _("not called")
             shown["url"] = node.failed_row and self.link(request, FailedJob, "change", node.failed_row)
         if flow:

@@ -16,8 +16,8 @@ from django_jobs.admin.formats import from_timestamp
 from django_jobs.admin.pages import link
 from django_jobs.conf import get_settings
 from django_jobs.core import envelope
-from django_jobs.dispatching.subjects import subjects_in
 from django_jobs.exceptions import UnreadableEnvelope
+from django_jobs.lifecycle.subjects import subjects_in
 from django_jobs.models import FailedJob
 from django_jobs.operations.arguments import readable
 from django_jobs.operations.masking import MASK, mask_urls

@@ -12,7 +12,7 @@ from django.template.response import TemplateResponse
 from django_jobs.admin import formats
 from django_jobs.admin.batches import TONES
 from django_jobs.admin.pages import PageAdmin, link
-from django_jobs.dispatching.subjects import Subject
+from django_jobs.lifecycle.subjects import Subject
 from django_jobs.models import FailedJob, JobRecord, JobSubject
 from django_jobs.operations.masking import mask_urls
 
@@ -44,7 +44,7 @@ class JobsMixin(admin.ModelAdmin):  # type: ignore[type-arg]
         sees_tracked = request.user.has_perm("django_jobs.view_jobrecord")
         if not (sees_failed or sees_tracked):
             return {}
-        subjects = JobSubject.objects.filter(subject=Subject.of(obj).digest).order_by("-id")
+        subjects = JobSubject.objects.filter(subject__in=Subject.of(obj).related_digests).order_by("-id")
         failed = self._failed(request, subjects) if sees_failed else []
         tracked = self._tracked(subjects, {row["job"].job_id for row in failed}) if sees_tracked else []
         return {

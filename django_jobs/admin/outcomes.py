@@ -1,5 +1,6 @@
 """Retries or deletes failed jobs for someone in the admin, tells them what happened, and logs it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -22,15 +23,19 @@ from django_jobs.operations.tables import delete_in_chunks
 
 def retry_and_report(request: HttpRequest, failed: QuerySet[FailedJob], subject: str = "") -> None:
     with _reporting_errors(request):
+        stranded, refused = stranded_among(failed), Counter[str]()
         if is_large(failed):
-            stranded = stranded_among(failed)
             count = hand_over(failed.exclude(connection__in=stranded), deletes=False)
             text = _("Workers will requeue %s jobs in the background.") % formats.number(count)
         else:
-            count, stranded = retry(failed)
+            retried = retry(failed)
+            count, refused = retried.requeued, retried.refused
             text = ngettext("Requeued %(count)d job.", "Requeued %(count)d jobs.", count) % {"count": count}
-        if count or not stranded:
+        if count or not (stranded or refused):
             _report(request, count, CHANGE, text, subject)
+        for reason, left in refused.items():
+            text = ngettext("%(count)d job stays failed.", "%(count)d jobs stay failed.", left) % {"count": left}
+            messages.error(request, f"{text} {reason}")
         for name, left in stranded.items():
             text = ngettext(
                 "%(count)d job stays failed. Add its connection “%(name)s” back to the JOBS setting.",

@@ -110,7 +110,7 @@ class QueuedJobAdmin(PageAdmin):
 
     def cancel(self, request: HttpRequest) -> None:
         job_id = posted(request, "job")
-        if waiting.cancel(*_message(request)) if request.POST.get("handle") else waiting.cancel_held(job_id):
+        if waiting.cancel(*_message(request)) if request.POST.get("handle") else waiting.cancel_unsent(job_id):
             self.report(request, _("Cancelled the job %s.") % job_id)
         else:
             _report_gone(request)

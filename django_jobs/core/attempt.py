@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import socket
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.utils import timezone
-from django.utils.module_loading import import_string
 
+from django_jobs.core import provided
 from django_jobs.core.envelope import Envelope
+from django_jobs.core.environment import Environment
 from django_jobs.exceptions import NoCurrentJob, RecordedError
 
 if TYPE_CHECKING:
@@ -27,22 +28,11 @@ def worker_name(pid: int) -> str:
     return f"{socket.gethostname()[:50]}:{pid}"
 
 
-class Environment(Protocol):
-    is_in_a_worker: bool
-    marked_ahead: set[str] | None
-
-    def upcoming(self) -> list[str]: ...
-    @property
-    def stopping(self) -> bool: ...
-    def time_used(self) -> float: ...
-    def run_async(self, function: Callable[[], Awaitable[Any]]) -> Any: ...
-
-
 class Attempt:
-    """One run of a job. The features that it leads to are layers above it, so it finds them by name."""
+    """One run of a job. current_job() returns it."""
 
     additions = 0  # How often this run has done something that counts only if it succeeds, such as add a link.
-    must_raise: Exception | None = None  # It ends the run, even if the job catches it.
+    must_raise: Exception | None = None  # This error ends the run, even if the job catches it.
 
     def __init__(self, envelope: Envelope, connection: str, queue: str, environment: Environment) -> None:
         self.envelope = envelope
@@ -79,19 +69,19 @@ class Attempt:
 
     @property
     def scheduled_for(self) -> datetime | None:
-        """The slot that a schedule dispatched it for, however late it runs. Aware, and in the schedule's zone."""
+        """The time that a schedule dispatched the job for, however late it runs. It is in the schedule's time zone."""
         header = self.header("schedule")
         return datetime.fromtimestamp(header["for"] / 1000, timezone.get_current_timezone()) if header else None
 
     @property
     def batch(self) -> Batch | None:
         """The nearest batch that the job is in, or the batch or chain that it is a callback of. Read afresh."""
-        return import_string("django_jobs.features.flows.current.batch_of")(self)  # type: ignore[no-any-return]
+        return provided.batch_of(self)
 
     @property
     def chain(self) -> RunningChain | None:
         """The chain that the job is a link of."""
-        return import_string("django_jobs.features.flows.current.chain_of")(self)  # type: ignore[no-any-return]
+        return provided.chain_of(self)
 
     @property
     def error(self) -> RecordedError | None:
@@ -106,20 +96,20 @@ class Attempt:
         return await sync_to_async(lambda: self.error)()
 
     def report_progress(self, done: float, total: float | None = None, message: str = "") -> None:
-        """For the job's ticket, if it is tracked."""
-        import_string("django_jobs.features.tracking.progress.report")(self, done, total, message)
+        """Store progress for the job's ticket to show. It does nothing unless the job is tracked."""
+        provided.report_progress(self, done, total, message)
 
     def walk(
         self, items: Iterable[T], *, name: str | None = None, key: Callable[[T], Any] | None = None
     ) -> Iterator[T]:
         """Loop over a queryset or sequence, carrying on from the last checkpoint of an earlier run."""
-        return import_string("django_jobs.features.checkpoints.walking.walk")(self, items, name, key)  # type: ignore[no-any-return]
+        return provided.walk(self, items, name, key)
 
     def header(self, feature: str) -> Any:
         return self.envelope.get("features", {}).get(feature)
 
     def hook(self, kind: Callable[[Attempt], T]) -> T:
-        """A feature's state for this run. The runner calls the hooks of Run hook on it."""
+        """Return the run's one RunHook of this kind, and create it if need be."""
         self.hooks = self.hooks or {}
         if kind not in self.hooks:
             self.hooks[kind] = kind(self)  # type: ignore[index]
@@ -127,14 +117,16 @@ class Attempt:
 
 
 class RunHook:
+    """State that a feature keeps for one run, such as unsaved checkpoints."""
+
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
 
     def close(self) -> None:
-        """The job's code has ended, in whatever way."""
+        """This is called when the job's code has ended, in whatever way."""
 
     def commit(self) -> None:
-        """Called once however often the job runs, in the transaction that records its success."""
+        """This is called in the transaction that records the job's success, if the run counted any additions."""
 
 
 running: ContextVar[Attempt] = ContextVar("django_jobs.attempt")

@@ -22,7 +22,7 @@ from django_jobs.core.options import JobOptions, Options, OptionValues, layer
 from django_jobs.exceptions import InvalidJob
 
 if TYPE_CHECKING:
-    from django_jobs.dispatching.ticket import Ticket
+    from django_jobs.api.ticket import Ticket
 
 P = ParamSpec("P")
 

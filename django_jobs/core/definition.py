@@ -19,7 +19,7 @@ from django_jobs.exceptions import InvalidJob, UnknownJob
 from django_jobs.introspection import signature_of
 
 if TYPE_CHECKING:
-    from django_jobs.dispatching.ticket import Ticket
+    from django_jobs.api.ticket import Ticket
 
 P = ParamSpec("P")
 Arguments = dict[str, Any]

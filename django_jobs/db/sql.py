@@ -5,8 +5,9 @@ table, as in `hold.key`, so that no vendor's quotes are needed.
 """
 
 from collections import namedtuple
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import starmap
 from typing import Any
 
 from django_jobs.db.access import get_dialect
@@ -16,12 +17,12 @@ class Values(list[str]):
     """A parameter that becomes a table with one column, which is named column1."""
 
 
-def query(sql: str, *params: object) -> list[Any]:
-    """Run a SELECT. Each row has its columns as attributes."""
+def query(sql: str, *params: object, row_type: Callable[..., Any] | None = None) -> list[Any]:
+    """Run a SELECT. Each row has its columns as attributes. A `row_type` must have its fields in the columns' order."""
     with get_dialect().cursor() as cursor:
         cursor.execute(*_expanded(sql, params))
-        row_type = _row_type(tuple([column[0] for column in cursor.description]))
-        return list(map(row_type._make, cursor.fetchall()))
+        row_type = row_type or _row_type(tuple([column[0] for column in cursor.description]))
+        return list(starmap(row_type, cursor.fetchall()))
 
 
 def execute(sql: str, *params: object) -> int:

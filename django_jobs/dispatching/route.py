@@ -14,7 +14,7 @@ from django_jobs.core.encryption import encrypt, get_cipher
 from django_jobs.core.loading import location_member
 from django_jobs.core.options import OptionValues, layer, options_from_settings, resolve, seconds_until
 from django_jobs.core.tracing import get_spans
-from django_jobs.dispatching.features import PendingJob, header_builders, shared_headers
+from django_jobs.dispatching.pending import PendingJob, header_builders
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Outgoing
 from django_jobs.drivers.environments import get_environment
@@ -105,7 +105,6 @@ class Route:
 
     def serialize_with_headers(self, job: BoundJob, job_id: str, locale: str, **headers: Any) -> PendingJob:
         """Serialize a job that has features, with the header of each feature."""
-        headers.update(shared_headers.get() or ())
         for name, stamp in self.header_builders.items():
             headers[name] = stamp(job)
         message = self.serialize(job, job_id, f'{locale},"features":{envelope.compact_json(headers)}')

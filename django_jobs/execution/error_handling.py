@@ -9,7 +9,6 @@ from django_jobs.conf import get_settings
 from django_jobs.core import envelope
 from django_jobs.core.options import moment, seconds_until
 from django_jobs.core.tracing import get_spans
-from django_jobs.dispatching.records import state_of
 from django_jobs.exceptions import (
     DeadlinePassed,
     Fail,
@@ -27,8 +26,11 @@ from django_jobs.exceptions import (
 )
 from django_jobs.execution import errors, outages
 from django_jobs.execution.failures import has_failed, store_failure
-from django_jobs.execution.outcome import ALREADY_ENDED, STORE_RETRY_DELAY, Ending, History, Outcome
+from django_jobs.execution.history import History
 from django_jobs.execution.run import Run, Unloadable
+from django_jobs.lifecycle import records
+from django_jobs.lifecycle.outcome import ALREADY_ENDED, STORE_RETRY_DELAY, End, Ending, Outcome
+from django_jobs.lifecycle.states import SKIPPED
 
 logger = logging.getLogger("django_jobs.job")
 
@@ -36,14 +38,14 @@ _LONGEST_WAIT_FOR_CODE = 30
 
 
 def store_unreadable(connection: str, queue: str, body: str, error: Exception) -> Outcome:
-    """Make a failed job of text that cannot be read, so that it blocks nothing and is not lost."""
+    """Store an unreadable message as a failed job, so that it blocks nothing and is not lost."""
     job_id, name = envelope.identify(body)
     stored = None
-    with suppress(UnreadableEnvelope):  # It may be whole, and only in a language that this worker lacks.
+    with suppress(UnreadableEnvelope):  # The envelope may be valid, and only use a language that this worker lacks.
         stored = envelope.loads(body)
     try:
-        # Under its own id only if it has a record, whose keys and batch must hear of it.
-        has_record = state_of(job_id) is not None
+        # The id in damaged text is trusted only if it has a record, which must end so that its keys are released.
+        has_record = bool(records.read([job_id]))
         job_id = job_id if has_record else sha256(body.encode(errors="replace")).hexdigest()[:32]
         record = errors.describe(error, 1)
         is_news = store_failure(job_id, name, connection, queue, body, record, has_record=has_record, stored=stored)
@@ -65,9 +67,9 @@ class ErrorHandler:
         self._number = run.attempt.attempt
 
     def review(self, history: History | None) -> Outcome | None:
-        """The outcome of a job that has been out before, or None if it is to run again."""
+        """Return the outcome of a job that was delivered before, or None if it should run again."""
         try:
-            # A worker may have died between storing the failure and saying so.
+            # A worker may have died after it stored the failure and before it acknowledged the message.
             if history and self.run.environment.with_deadline(has_failed, self.attempt.id):
                 return Outcome(Ending.FAILED, "already recorded")
         except JobsError as error:
@@ -79,12 +81,16 @@ class ErrorHandler:
             return self._store_failure(RecordedError(f"{last['type']}: {last['message']}"))
         if history and (outcome := self._count_faults(history)):
             return outcome
-        if "due_again" in self.stored and self.policy.is_too_late(self.stored) and self._has_run():
+        if self._has_run() and self.policy.is_too_late(self.stored) and not self._is_last_run():
             return self.fail(DeadlinePassed("The job's retry_until passed while it waited to run again."))
         return None
 
     def _has_run(self) -> bool:
-        return bool(self.stored.get("failures") or self.stored.get("releases"))
+        return "due_again" in self.stored and bool(self.stored.get("failures") or self.stored.get("releases"))
+
+    def _is_last_run(self) -> bool:
+        """Whether the job was released until its deadline."""
+        return "releases" in self.stored and self.stored.get("due_again") == self.policy.deadline(self.stored)
 
     def _count_faults(self, history: History) -> Outcome | None:
         if new_crashes := history.unended_starts + bool(history.death):
@@ -122,20 +128,24 @@ class ErrorHandler:
             return self._release(error)
         if isinstance(error, Skip):
             self.run.notify_discarded(str(self.run.fit_to_show(error)))
-            return Outcome(Ending.DISCARDED, "It was skipped.")
+            return self._skipped("It was skipped.")
         return self._count_error(error)
+
+    def _skipped(self, reason: str) -> Outcome:
+        end = End(self.attempt.id, SKIPPED, reason) if "features" in self.stored else None
+        return Outcome(Ending.DISCARDED, reason, end=end)
 
     def wait_for_database(self, delay: float) -> Outcome:
         return self._requeue(Ending.POSTPONED, "its database is unavailable", delay)
 
     def _unloadable(self, error: JobsError) -> Outcome:
         if self.is_to_be_dropped(error):
-            return Outcome(Ending.DISCARDED, "A model argument is gone.")
+            return self._skipped("A model argument is gone.")
         waited = self.stored.get("waited_for_code", 0)
         left = get_settings().unknown_job_wait - waited
         if not isinstance(error, UnknownJob) or left <= 0:
             return self.fail(error)
-        # During a rolling deploy, a worker with newer code will be along.
+        # During a rolling deploy, a worker with newer code will get the job.
         delay = min(left, _LONGEST_WAIT_FOR_CODE, max(1, waited))
         self.stored["waited_for_code"] = waited + delay
         self.run.log(logging.WARNING, f"waits for a worker that can load it. {error}")
@@ -152,12 +162,16 @@ class ErrorHandler:
             delay = seconds_until(moment(release.delay))
         except ValueError as expected:
             return self.fail(InvalidOption(f"Release() takes {expected}."))
+        due = None
         if self.policy.is_too_late(self.stored, delay):
-            return self.fail(DeadlinePassed("The job was released to a time after its retry_until."))
+            if self._is_last_run() or self.policy.is_too_late(self.stored):
+                return self.fail(DeadlinePassed("The job was released again after its retry_until."))
+            due = self.policy.deadline(self.stored) or 0  # The job runs once more, at its deadline.
+            delay = max(0, due - envelope.timestamp()) / 1000
         self.stored["releases"] = self.stored.get("releases", 0) + 1
         self.stored.pop("outage", None)
         self.run.notify(signals.job_released, delay=delay)
-        return self._requeue(Ending.RELEASED, "", delay)
+        return self._requeue(Ending.RELEASED, "", delay, due)
 
     def _count_error(self, error: BaseException) -> Outcome:
         is_deliberate = any(isinstance(each, Fail) for each in errors.leaves(error))
@@ -195,7 +209,7 @@ class ErrorHandler:
             if self.run.environment.stores_failures:
                 is_news = store_failure(*place, body, record, has_record="features" in self.stored, stored=self.stored)
         except Exception as problem:
-            # The verdict goes back in the envelope, which only the lease's holder can do. It will not run again.
+            # The requeued envelope says that the job has failed, so the next worker only stores the failure.
             self.run.log(logging.WARNING, f"failed, and that could not be stored yet. {problem}", error)
             self.run.environment.clean_up()
             self.stored["verdict"] = Ending.FAILED
@@ -210,6 +224,6 @@ class ErrorHandler:
     def _remember(self, error: BaseException) -> None:
         errors.remember(self.stored, errors.describe(self.run.fit_to_show(error), self._number))
 
-    def _requeue(self, ending: Ending, detail: str, delay: float) -> Outcome:
-        self.stored["due_again"] = envelope.timestamp(delay)
+    def _requeue(self, ending: Ending, detail: str, delay: float, due: int | None = None) -> Outcome:
+        self.stored["due_again"] = due or envelope.timestamp(delay)
         return Outcome(ending, detail, envelope.dumps(self.stored), delay)

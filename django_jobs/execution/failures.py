@@ -5,10 +5,12 @@ from django.db import IntegrityError, transaction
 from django_jobs.conf import get_settings
 from django_jobs.core.envelope import Envelope, ErrorRecord
 from django_jobs.db.access import transact, translate_errors
-from django_jobs.dispatching.features import End, State
-from django_jobs.dispatching.records import conclude, standing_of
-from django_jobs.dispatching.subjects import index_subjects
 from django_jobs.execution.errors import storable
+from django_jobs.lifecycle import records
+from django_jobs.lifecycle.outcome import End
+from django_jobs.lifecycle.states import FAILED
+from django_jobs.lifecycle.subjects import index_subjects
+from django_jobs.lifecycle.transitions import finish
 from django_jobs.models import FailedJob, JobRecord
 
 
@@ -28,7 +30,7 @@ def store_failure(
     has_record: bool,
     stored: Envelope | None = None,
 ) -> bool:
-    """False if another delivery of the job has stored its outcome already, or parked it."""
+    """Return False if the message is stale, or if another delivery of the job has stored its outcome."""
     failed = FailedJob(
         job_id=storable(job_id),
         name=storable(name)[:255],
@@ -42,12 +44,12 @@ def store_failure(
     )
 
     def create() -> bool:
-        if stored and "gates" in stored.get("features", ()) and standing_of(stored, lock=True).is_outdated:
-            return False
-        if has_record and (record := JobRecord.objects.filter(id=job_id).values_list("batch_id", "role").first()):
-            if job_id not in conclude([End(job_id, State.FAILED, failed.exception)]):
+        if has_record and (record := records.first(records.lock([job_id]))):
+            if stored and records.obsolete(stored, record):
                 return False
-            failed.batch_id = record[0] if record[1] == JobRecord.Role.MEMBER else ""
+            if job_id not in finish([End(job_id, FAILED, failed.exception)]):
+                return False
+            failed.batch_id = record.batch_id if record.role == JobRecord.Role.MEMBER else ""
         try:
             with transaction.atomic(get_settings().database):
                 failed.pk = None

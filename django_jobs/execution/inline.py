@@ -8,17 +8,18 @@ from typing import Any, Unpack
 
 from django_jobs.core.context import capture_locale
 from django_jobs.core.definition import Dispatchable, as_bound
-from django_jobs.core.envelope import identify
+from django_jobs.core.envelope import identify, loads
+from django_jobs.core.environment import Environment
 from django_jobs.core.options import Options, parse_options
 from django_jobs.db.access import transact
-from django_jobs.dispatching.features import End, State
-from django_jobs.dispatching.records import conclude
 from django_jobs.dispatching.route import new_id, route_for
 from django_jobs.drivers.base import Outgoing
 from django_jobs.drivers.null import NullDriver
-from django_jobs.exceptions import DeadlinePassed, StoreUnavailable
-from django_jobs.execution.environment import Environment
+from django_jobs.exceptions import DeadlinePassed, StoreUnavailable, UnreadableEnvelope
 from django_jobs.execution.runner import Runner
+from django_jobs.lifecycle.outcome import End
+from django_jobs.lifecycle.states import CANCELLED
+from django_jobs.lifecycle.transitions import finish
 
 MOST_RUNS = 100
 
@@ -36,6 +37,13 @@ def dispatch_sync(job: Dispatchable, /, **options: Unpack[Options]) -> Any:
     route = route_for(bound)
     message = route.serialize(bound, new_id(), capture_locale(), runs_here=True)
     return Runner(route.connection, Environment()).call(message.queue, message.body)
+
+
+def _has_record(body: str) -> bool:
+    try:
+        return "features" in loads(body)
+    except UnreadableEnvelope:
+        return False
 
 
 class SyncDriver(NullDriver):
@@ -56,9 +64,9 @@ class SyncDriver(NullDriver):
                 waiting.popleft()
         except KeyboardInterrupt:
             # No worker will come for them, so their keys and batches would stay as they are for good.
-            while waiting:
-                if '"features":' in (body := waiting.popleft()[1].body):
-                    transact(partial(conclude, [End(identify(body)[0], State.CANCELLED, "It was interrupted.")]))
+            if ids := [identify(message.body)[0] for _, message in waiting if _has_record(message.body)]:
+                waiting.clear()
+                transact(partial(finish, [End(job_id, CANCELLED, "It was interrupted.") for job_id in ids]))
             raise
         finally:
             _line.waiting = None

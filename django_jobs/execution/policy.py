@@ -60,12 +60,14 @@ class Policy:
         delay = self._backoff(attempt, error, consult)
         return None if self.is_too_late(stored, delay) else delay
 
+    def deadline(self, stored: Envelope) -> int | None:
+        """Return the job's retry_until, in milliseconds since the epoch."""
+        if (until := self.options["retry_until"]) is None:
+            return None
+        return round(until.timestamp() * 1000 if isinstance(until, datetime) else stored["due"] + until * 1000)
+
     def is_too_late(self, stored: Envelope, delay: float = 0) -> bool:
-        until = self.options["retry_until"]
-        if until is None:
-            return False
-        deadline = until.timestamp() if isinstance(until, datetime) else stored["due"] / 1000 + until
-        return bool(clock.time() + delay > deadline)
+        return (deadline := self.deadline(stored)) is not None and (clock.time() + delay) * 1000 > deadline
 
     def _backoff(self, attempt: int, error: BaseException, consult: Consult) -> float:
         backoff = self.options["backoff"]

@@ -16,6 +16,7 @@ from django_jobs.core.context import restore_context
 from django_jobs.core.definition import Definition
 from django_jobs.core.encryption import stored_arguments
 from django_jobs.core.envelope import printable
+from django_jobs.core.environment import Environment
 from django_jobs.core.monitoring import sentry_support
 from django_jobs.core.tracing import get_spans
 from django_jobs.db.transactions import all_or_none
@@ -28,7 +29,6 @@ from django_jobs.exceptions import (
     UnknownJob,
     UnreadableEnvelope,
 )
-from django_jobs.execution.environment import Environment
 from django_jobs.execution.errors import type_name, without_message
 from django_jobs.execution.policy import Policy, PreparedMiddleware
 
@@ -38,7 +38,7 @@ _LOAD_ERRORS = (MissingModel, UnknownJob, UnreadableEnvelope)
 
 
 class Unloadable(Exception):
-    """Sets this job's own loading errors apart from the same errors raised by its handler."""
+    """Wraps an error in loading this job, to tell it from the same error raised by the job's handler."""
 
     def __init__(self, error: JobsError) -> None:
         self.error = error
@@ -51,9 +51,9 @@ class Run:
         "_sentry_scope",
         "around_handler",
         "attempt",
-        "encode_result",
         "environment",
         "has_started",
+        "on_result",
         "policy",
         "stored",
     )
@@ -74,10 +74,10 @@ class Run:
         sentry = sentry_support()
         self._sentry_scope = sentry and sentry.JobScope(attempt, inline=environment.is_callers_thread)
         self._clean: Context = self._sentry_scope.added_to(clean) if self._sentry_scope else clean
-        self._definition = definition  # Or why there is none.
+        self._definition = definition  # This is an error if the worker cannot find the job's code.
         self.around_handler: Callable[[Callable[[], Any]], Any] | None = None
-        # Part of the run, since lazy text and database routers need the job's language and CONTEXT.
-        self.encode_result: Callable[[Any], str] | None = None
+        # This is called inside the run, because encoding a result can need the job's language and CONTEXT.
+        self.on_result: Callable[[Any], None] | None = None
 
     @property
     def is_known(self) -> bool:
@@ -106,7 +106,7 @@ class Run:
                 interruption = environment.disarm()
         except BaseException as raised:
             error = raised
-            interruption = environment.disarm()  # Again, since the interruption may have landed in the first call.
+            interruption = environment.disarm()  # The interruption may have landed inside the first call.
         left_open = environment.clean_up()
         # A job that swallows its interruption has still been cut short, unless it chose to be released.
         if interruption is not None and not isinstance(error, Release):
@@ -148,9 +148,11 @@ class Run:
         except Exception as error:
             if self.attempt.must_raise is None or isinstance(error, Release):
                 raise
-        if self.attempt.must_raise:  # Middleware has caught it, or the job has made another error of it.
+        if self.attempt.must_raise:  # Middleware has caught this error, or the job has replaced it.
             raise self.attempt.must_raise
-        return self.encode_result(result) if self.encode_result else result
+        if self.on_result:
+            self.on_result(result)
+        return result
 
     def _through(self, middleware: Sequence[PreparedMiddleware], definition: Definition, job: Any) -> Any:
         if not middleware:
@@ -176,7 +178,7 @@ class Run:
         return result
 
     def _awaited(self, result: Any) -> Any:
-        """Looking at the result also catches an async handler behind a plain decorator."""
+        """Await the result if it is a coroutine. This also covers an async handler behind a plain decorator."""
         return self.environment.run_async(partial(_await, result)) if inspect.iscoroutine(result) else result
 
     def call_failure_hooks(self, error: BaseException) -> None:
@@ -201,7 +203,7 @@ class Run:
                 self._clean.copy().run(send)
 
     def afterwards(self, what: str, action: Callable[[], object]) -> None:
-        """Job code whose errors can no longer change the outcome."""
+        """Run job code whose errors can no longer change the outcome."""
         try:
             self._clean.copy().run(self._as_job_code, action)
         except Unloadable as unloadable:
@@ -228,11 +230,11 @@ def _error_type(error: BaseException) -> str:
 
 
 def _in_a_transaction(handler: Callable[[], Any]) -> Any:
-    """For an atomic job with no record: one run by dispatch_sync(), or queued before it was made atomic."""
+    """Run an atomic job that has no record, because it came from dispatch_sync() or was queued as a plain job."""
     with all_or_none():
         return handler()
 
 
 async def _await(awaitable: Awaitable[Any]) -> Any:
     result = await awaitable
-    return await result if inspect.iscoroutine(result) else result  # As from `return call_next()`, with no await.
+    return await result if inspect.iscoroutine(result) else result  # Middleware may return call_next() unawaited.

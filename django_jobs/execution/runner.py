@@ -1,6 +1,7 @@
-"""One envelope to one outcome. Workers, the sync driver and the test helpers all run jobs through this."""
+"""Turns one envelope into one outcome. Workers, the sync driver and the test helpers all run jobs through this."""
 
 import logging
+from functools import partial
 from typing import Any
 
 from django_jobs import signals
@@ -8,26 +9,31 @@ from django_jobs.core import codec, envelope, loading
 from django_jobs.core.attempt import Attempt
 from django_jobs.core.context import CleanContexts
 from django_jobs.core.definition import NO_OPTIONS, Definition
+from django_jobs.core.environment import Environment
 from django_jobs.core.options import OptionValues, layer, options_from_settings, parse_options, resolve
-from django_jobs.dispatching.features import unknown_features
-from django_jobs.exceptions import InvalidOption, Release, Skip, TransactionBroken, UnknownJob, UnreadableEnvelope
+from django_jobs.db.access import transact
+from django_jobs.exceptions import InvalidOption, Release, Skip, UnknownJob, UnreadableEnvelope
 from django_jobs.execution import outages
-from django_jobs.execution.environment import Environment
 from django_jobs.execution.error_handling import ErrorHandler, store_unreadable
-from django_jobs.execution.outcome import ALREADY_ENDED, SUCCEEDED, History, Outcome
+from django_jobs.execution.history import History
 from django_jobs.execution.policy import Policy
-from django_jobs.execution.recorded import Recorded, damaged_header
+from django_jobs.execution.recorded import RecordedRun
 from django_jobs.execution.run import Run, Unloadable
+from django_jobs.lifecycle.features import header_problem
+from django_jobs.lifecycle.outcome import ALREADY_ENDED, SUCCESS, Ending, Outcome
+from django_jobs.lifecycle.starting import Block
+from django_jobs.lifecycle.transitions import finish
 
 
 class Runner:
-    """Belongs to one thread."""
+    """Each thread that runs jobs has its own."""
 
     def __init__(self, connection: str, environment: Environment, flags: OptionValues = NO_OPTIONS) -> None:
         self.connection = connection
         self.environment = environment
         self._shared = layer(options_from_settings(connection), flags)
         self._policies: dict[Definition, Policy] = {}
+        self._known_names: set[str] = set()
         self._clean_context = CleanContexts().with_locale
 
     def run(self, queue: str, body: str, history: History | None = None) -> Outcome:
@@ -37,15 +43,26 @@ class Runner:
             return store_unreadable(self.connection, queue, body, error)
         if "features" not in run.stored:
             return self._review(run, history) or self._handle(run, None)
-        recorded = Recorded(run)
-        outcome = recorded.check(is_repeat=history is not None)
+        outcome = self._run_recorded(RecordedRun(run), history)
+        # A worker's completer finishes many records at once. Any other caller has no completer.
+        if outcome.end and self.environment.is_callers_thread:
+            transact(partial(finish, [outcome.end]))
+            return outcome._replace(end=None)
+        return outcome
+
+    def _run_recorded(self, recorded: RecordedRun, history: History | None) -> Outcome:
+        run = recorded.run
+        outcome = history and recorded.check_redelivery()
         if outcome and (outcome.is_final or not (history and history.was_witnessed)):
             return outcome
         if outcome := self._review(run, history):
-            return recorded.settle(outcome)
-        if run.is_known and (outcome := recorded.start()):
-            return outcome
-        return recorded.settle(self._handle(run, recorded))
+            return recorded.put_back(outcome)
+        if run.is_known and (veto := recorded.start(self._known_names)):
+            return veto
+        try:
+            return recorded.put_back(self._handle(run, recorded))
+        except Block as block:
+            return recorded.put_back(Outcome(Ending.POSTPONED, str(block)), block)
 
     def _review(self, run: Run, history: History | None) -> Outcome | None:
         if (history or "due_again" in run.stored) and (outcome := ErrorHandler(run).review(history)):
@@ -53,29 +70,29 @@ class Runner:
         delay = outages.delay_before_start(run)
         return None if delay is None else ErrorHandler(run).wait_for_database(delay)
 
-    def _handle(self, run: Run, recorded: Recorded | None) -> Outcome:
-        if recorded:
-            run.encode_result = recorded.encoded
-            if "atomic" in recorded.headers:
-                run.around_handler = recorded.atomically
+    def _handle(self, run: Run, recorded: RecordedRun | None) -> Outcome:
+        transaction = recorded and recorded.transaction
         result = raised = None
         try:
             result = run.handle()
-            if recorded and recorded.was_rolled_back():
-                raise TransactionBroken("Middleware rolled back the job's transaction, so its writes are undone.")
+            if transaction:
+                transaction.require_commit()
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and self.environment.is_callers_thread:
                 raise
+            if recorded and isinstance(error, Block):
+                raise
             raised = error
-        # Outside the except block, or a hook's own error would carry the job's into the log.
+        # This is outside the except block, or an error in a hook would carry the job's error into the log.
         if raised is not None:
-            if not (recorded and recorded.decided):
+            if not (transaction and transaction.outcome):
                 return ErrorHandler(run).raised(raised)
             run.log(logging.ERROR, "raised after its transaction had ended, which changes nothing.", raised)
-        if recorded and recorded.decided is ALREADY_ENDED:
+        if transaction and transaction.outcome == ALREADY_ENDED:
             return ALREADY_ENDED
-        run.notify(signals.job_succeeded)
-        return recorded.succeeded(result or "") if recorded else SUCCEEDED
+        if signals.job_succeeded.receivers:
+            run.notify(signals.job_succeeded, result=result)
+        return recorded.succeeded() if recorded else SUCCESS
 
     def call(self, queue: str, body: str) -> Any:
         """Run the job once, for a caller who takes its result or its exception."""
@@ -94,7 +111,7 @@ class Runner:
         except Exception as error:
             run.call_failure_hooks(error)
             raise
-        run.notify(signals.job_succeeded)
+        run.notify(signals.job_succeeded, result=result)
         return result
 
     def give_up(self, queue: str, body: str, error: Exception) -> Outcome:
@@ -114,10 +131,10 @@ class Runner:
 
     def _find(self, stored: envelope.Envelope) -> tuple[Definition, Policy]:
         definition = loading.definition_of(stored)
-        if "features" in stored and (unknown := unknown_features(stored["features"])):
-            raise UnknownJob(f"The job uses {sorted(unknown)}, which this release of django_jobs lacks. Upgrade it.")
-        if "features" in stored and None in stored["features"].values():
-            raise damaged_header(next(name for name, header in stored["features"].items() if header is None))
+        if "features" in stored:
+            if problem := header_problem(stored["features"]):
+                raise problem
+            self._known_names.add(stored["job"])
         if "options" in stored:
             try:
                 given = parse_options(codec.decode_named(stored["options"], rows=False, code=True), stored["job"])

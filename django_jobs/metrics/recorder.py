@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from time import time
 
 from django_jobs.drivers.base import Message
-from django_jobs.execution.outcome import Ending, Outcome
+from django_jobs.lifecycle.outcome import Ending, Outcome
 from django_jobs.metrics import histogram, rollup
 from django_jobs.metrics.counts import JobCounts, QueueCounts, Report, entry
 from django_jobs.metrics.header_scan import due_of, name_of, times_by_name

@@ -1,4 +1,7 @@
-from django.db import migrations
+from itertools import groupby
+
+from django.apps.registry import Apps
+from django.db import migrations, models, router
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 from django.db.migrations.state import ProjectState
 
@@ -63,9 +66,70 @@ class TuneUntunedTables(migrations.operations.base.Operation):
         pass
 
 
+SPENT, NEVER = 3, 2**62
+RETRIED_AFTER_CANCEL = "It was retried after its batch was cancelled."
+
+
+def convert_rows(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
+    """Version 0.1 kept times in Hold.rank, and used Hold.until and JobRecord.outcome as flags."""
+    alias = editor.connection.alias
+    hold, record, marker = (apps.get_model("django_jobs", name) for name in ("Hold", "JobRecord", "Marker"))
+    if not router.allow_migrate_model(alias, hold):
+        return
+    holds = hold.objects.using(alias)
+    holds.filter(kind="concurrency", until=0).update(until=None)
+    holds.filter(kind="debounce", rank__lt=NEVER).update(until=models.F("rank"))
+    holds.filter(kind="debounce").update(rank=0)
+    starts = holds.filter(kind="rate_limit", state=SPENT)
+    starts.update(until=models.F("rank"))
+    in_order = list(starts.order_by("key", "until", "id").values_list("key", "id"))
+    numbered = [(n, pk) for _, same in groupby(in_order, lambda row: row[0]) for n, (_, pk) in enumerate(same, 1)]
+    holds.bulk_update([hold(id=pk, rank=number) for number, pk in numbered], ["rank"], batch_size=200)
+    retried = record.objects.using(alias).filter(state__lt=4, outcome=RETRIED_AFTER_CANCEL)
+    exempt = [marker(kind="exempt", key=job_id) for job_id in retried.values_list("id", flat=True)]
+    marker.objects.using(alias).bulk_create(exempt, batch_size=200, ignore_conflicts=True)
+    retried.update(outcome="")
+
+
 class Migration(migrations.Migration):
     dependencies = [("django_jobs", "0001_initial")]
 
     operations = [
+        migrations.CreateModel(
+            name="Duplicate",
+            fields=[
+                ("id", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("owner_id", models.CharField(db_index=True, max_length=64)),
+                ("batch_id", models.CharField(blank=True, default="", max_length=32)),
+                ("connection", models.CharField(max_length=80)),
+                ("queue", models.CharField(max_length=80)),
+                ("envelope", models.TextField()),
+                ("key", models.CharField(blank=True, db_index=True, default="", max_length=40)),
+                ("hold_id", models.BigIntegerField(null=True)),
+                ("look_at", models.BigIntegerField(db_index=True, default=0, null=True)),
+            ],
+            options={"default_permissions": ()},
+        ),
+        migrations.AddField(model_name="jobrecord", name="seen_at", field=models.BigIntegerField(null=True)),
+        migrations.AddIndex(
+            model_name="jobrecord", index=models.Index(fields=["queue", "seen_at"], name="django_jobs_unseen")
+        ),
+        migrations.AlterField(
+            model_name="hold",
+            name="state",
+            field=models.SmallIntegerField(
+                choices=[
+                    (0, "waiting"),
+                    (1, "queued"),
+                    (2, "running"),
+                    (3, "spent"),
+                    (4, "released at its start"),
+                    (5, "failed"),
+                ],
+                default=1,
+                verbose_name="state",
+            ),
+        ),
         TuneUntunedTables(),  # After the last CreateModel, so that new tables get their collation on MySQL.
+        migrations.RunPython(convert_rows, migrations.RunPython.noop),
     ]

@@ -1,5 +1,6 @@
 from django_jobs.models.attachments import Attachment
 from django_jobs.models.batches import Batch
+from django_jobs.models.duplicates import Duplicate
 from django_jobs.models.failed import FailedJob
 from django_jobs.models.holds import Hold
 from django_jobs.models.markers import Marker
@@ -14,6 +15,7 @@ from django_jobs.models.workers import Worker
 __all__ = [
     "Attachment",
     "Batch",
+    "Duplicate",
     "FailedJob",
     "Hold",
     "JobMetric",

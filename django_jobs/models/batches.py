@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from asgiref.sync import sync_to_async
 from django.db import models
 from django.utils import timezone
-from django.utils.module_loading import import_string
 from django.utils.translation import gettext_lazy as _
 
+from django_jobs.core import provided
 from django_jobs.models.base import JobsManager, JobsModel
 from django_jobs.models.failed import FailedJob
 
@@ -26,7 +26,7 @@ class Batch(JobsModel):
     cancel_on_failure = models.BooleanField(_("cancel on failure"), default=False)
     root_id = models.CharField(max_length=32, db_index=True)  # The outermost batch, with which it is pruned.
     path = models.TextField()  # The ids of the batches that it is a member of, and its own.
-    options = models.TextField(blank=True)  # Those of its dispatch, encoded, for members that are added later.
+    options = models.TextField(blank=True)  # The encoded options of its dispatch, for members added later.
     total = models.BigIntegerField(_("total"), default=0)
     succeeded = models.BigIntegerField(_("succeeded"), default=0)
     failed = models.BigIntegerField(_("failed"), default=0)
@@ -70,17 +70,16 @@ class Batch(JobsModel):
         return Batch.objects.filter(root_id=self.root_id, path__startswith=self.path)
 
     def failed_jobs(self) -> models.QuerySet[FailedJob]:
-        """Those of nested chains and batches too."""
+        """Return its failed members, including those of nested chains and batches."""
         return FailedJob.objects.filter(batch_id__in=self.with_descendants().values("id"))
 
-    # By name, since flows are a layer above the models.
     def add(self, jobs: Iterable[Member] | Member) -> int:
         """Add members and count them. Raises BatchFinished once it has finished or been cancelled."""
-        return import_string("django_jobs.features.flows.filling.add")(self, jobs)  # type: ignore[no-any-return]
+        return provided.add_to_flow(self, jobs)
 
     def cancel(self) -> bool:
         """Skip the members that have not started. False if it had finished or been cancelled already."""
-        return import_string("django_jobs.features.flows.progression.cancel")(self)  # type: ignore[no-any-return]
+        return provided.cancel_flow(self)
 
     async def aadd(self, jobs: Iterable[Member] | Member) -> int:
         return await sync_to_async(self.add)(jobs)

@@ -3,16 +3,16 @@ from typing import Any, ClassVar, Self
 
 from django.db import models
 from django.utils import timezone
-from django.utils.module_loading import import_string
 from django.utils.translation import gettext_lazy as _
 
+from django_jobs.core import provided
 from django_jobs.core.envelope import ErrorRecord, loads
 from django_jobs.exceptions import UnreadableEnvelope
 from django_jobs.models.base import JobsManager, JobsModel
 
 
 class FingerprintField(models.CharField):
-    """Alike for failures of one job type, with one type of exception, at one place in the code."""
+    """It is equal for failures with the same job name, exception type and place in the code."""
 
     def pre_save(self, model_instance: Any, add: bool) -> str:
         cause = (model_instance.name, model_instance.exception_type, model_instance.location)
@@ -67,7 +67,8 @@ class FailedJob(JobsModel):
             return []
 
     def retry(self) -> bool:
-        """Queue the job again with fresh tries. False if someone else retried or deleted it first."""
-        # By name, since dispatching is a layer above the models.
-        retry_failed = import_string("django_jobs.dispatching.retrying.retry_failed")
-        return bool(retry_failed(FailedJob.objects.filter(pk=self.pk)))
+        """Queue the job again with fresh tries.
+
+        Return False if someone else retried or deleted it first, or if a newer job has its unique or debounce key.
+        """
+        return provided.retry_failed_job(self)

@@ -7,7 +7,7 @@ from django_jobs.models.base import JobsManager, JobsModel
 
 
 class Hold(JobsModel):
-    """One job's stake in one limit's key. Times are as in QueuedJob."""
+    """Says that one job has, or waits for, one key of a limit. Times are as in QueuedJob."""
 
     class Kind(models.TextChoices):
         UNIQUE = "unique", _("unique")
@@ -16,23 +16,25 @@ class Hold(JobsModel):
         RATE = "rate_limit", _("rate limit")
 
     class State(models.IntegerChoices):
-        WAITING = 0, _("waiting")  # Its job is parked, or is unique and waits for its duplicates to commit.
-        INVITED = 1, _("queued")
+        WAITING = 0, _("waiting")  # Its job is blocked, or is unique and waits for its duplicates to commit.
+        QUEUED = 1, _("queued")
         RUNNING = 2, _("running")
-        SPENT = 3, _("spent")  # A start that still counts against a rate, or a job that another superseded.
+        SPENT = 3, _("spent")  # It is a start that still counts against a rate, or its job was superseded.
+        STARTED = 4, _("released at its start")  # Its job is unique until it starts, and has started.
+        FAILED = 5, _("failed")  # Its job is debounced, and has failed.
 
     kind = models.CharField(_("kind"), max_length=16, choices=Kind)
     name = models.CharField(_("name"), max_length=255)
     key = models.CharField(_("key"), max_length=40)
-    # The key again, where only one job may have it.
+    # This repeats the key where only one job may have it.
     sole_key = models.CharField(max_length=40, null=True, unique=True)  # noqa: DJ001
     job_id = models.CharField(_("job id"), max_length=64, db_index=True, blank=True)
-    state = models.SmallIntegerField(_("state"), choices=State, default=State.INVITED)
-    rank = models.BigIntegerField(default=0)  # Its order in its state: minus the priority, or when a start expires.
+    state = models.SmallIntegerField(_("state"), choices=State, default=State.QUEUED)
+    rank = models.BigIntegerField(default=0)  # Its order among the holds with the same key and state.
     size = models.IntegerField(default=1)
     period = models.BigIntegerField(default=0)
-    until = models.BigIntegerField(null=True)  # The end of a unique key's time. 0 for a slot kept between tries.
-    look_at = models.BigIntegerField(null=True, db_index=True)  # When a worker should look over the key.
+    until = models.BigIntegerField(null=True)  # When it stops counting. Null if it never does.
+    look_at = models.BigIntegerField(null=True, db_index=True)  # When a sweep should look at it.
 
     objects: ClassVar[JobsManager[Self]] = JobsManager()
 

@@ -12,6 +12,7 @@ class Marker(JobsModel):
         PAUSE = "pause"
         RESTART = "restart"  # One worker, by id, or all.
         CANCEL = "cancel"  # A running job, by id.
+        EXEMPT = "exempt"  # A member that was retried after its batch was cancelled, by id.
         LOCK = "lock"  # A row that limits lock.
         ERRORS = "errors"  # A circuit breaker's count.
         OPEN_UNTIL = "open_until"

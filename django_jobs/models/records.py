@@ -7,16 +7,16 @@ from django_jobs.models.base import JobsManager, JobsModel
 
 
 class JobRecord(JobsModel):
-    """Where a job with features stands. Marking it finished is what makes an outcome count once.
+    """The state of a job that uses any feature. Only the lifecycle package writes it.
 
-    A chain or batch inside another has one too, under its own id. Times are as in QueuedJob.
+    A chain or batch inside another has a record too, under its own id. Times are as in QueuedJob.
     """
 
     class State(models.IntegerChoices):
-        HELD = 0, _("waiting for its turn")
-        PARKED = 1, _("held by a limit")
+        PENDING = 0, _("waiting for its turn")
+        BLOCKED = 1, _("held by a limit")
         QUEUED = 2, _("queued")
-        RUNNING = 3, _("running")  # Only a tracked job records this.
+        RUNNING = 3, _("running")  # Only tracked and limited jobs record this.
         SUCCEEDED = 4, _("succeeded")
         FAILED = 5, _("failed")
         SKIPPED = 6, _("skipped")
@@ -37,16 +37,18 @@ class JobRecord(JobsModel):
     batch_id = models.CharField(max_length=32, blank=True, default="")
     role = models.SmallIntegerField(choices=Role, default=Role.MEMBER)
     position = models.BigIntegerField(default=0)
-    envelope = models.TextField(blank=True, default="")  # While it is held or parked, and so in no queue.
-    delay = models.FloatField(null=True, default=0)  # From its release. Null if it is due at a set time.
-    round = models.IntegerField(default=0)  # How often it was parked. A message of an earlier round is stale.
+    envelope = models.TextField(blank=True, default="")  # It is kept until the job ends.
+    delay = models.FloatField(null=True, default=0)  # Seconds from the job's turn. Null if it is due at a set time.
+    round = models.IntegerField(default=0)  # The job's generation. A message of an earlier generation is stale.
     outcome = models.TextField(blank=True, default="")  # A tracked job's encoded result, or why it did not succeed.
     prune_at = models.BigIntegerField(null=True, db_index=True)
     finished_at = models.BigIntegerField(null=True)
-    # A tracked job's starts, as lines of a time and a worker. The last is apart, since it may be taken back.
+    seen_at = models.BigIntegerField(null=True)  # When its message was last known to exist. Null if it has none.
+    # Each start is a line with a time and a worker. The last has its own column, because it may be undone.
+    # The earlier ones, and a copy of the envelope, are kept only with track="full".
     starts = models.TextField(null=True)  # noqa: DJ001
     last_start = models.CharField(max_length=100, null=True)  # noqa: DJ001
-    copy = models.TextField(null=True)  # noqa: DJ001 (its envelope, with track="full")
+    copy = models.TextField(null=True)  # noqa: DJ001
 
     objects: ClassVar[JobsManager[Self]] = JobsManager()
 
@@ -54,14 +56,17 @@ class JobRecord(JobsModel):
         verbose_name = _("job record")
         verbose_name_plural = _("job records")
         default_permissions = ("view",)
-        indexes = [models.Index(fields=["batch_id", "role", "state", "position"], name="django_jobs_members")]
+        indexes = [
+            models.Index(fields=["batch_id", "role", "state", "position"], name="django_jobs_members"),
+            models.Index(fields=["queue", "seen_at"], name="django_jobs_unseen"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.name} {self.id}"
 
 
 class JobNote(JobsModel):
-    """A running job's progress or checkpoint. Apart from its record, so that writing one waits for no lock."""
+    """A running job's progress or checkpoint. It has its own table, so that writing it waits for no record's lock."""
 
     key = models.CharField(primary_key=True, max_length=200)
     value = models.TextField()

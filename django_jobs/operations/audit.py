@@ -83,7 +83,9 @@ def _read_store(found: Audit, store: Driver, queues: Sequence[str], progress: Pr
 
 def _read_records(found: Audit, connection: str, queues: Sequence[str], progress: Progress) -> None:
     """Later links, callbacks and jobs that a limit holds are in no queue."""
-    waiting = JobRecord.objects.filter(connection=connection, state__in=(JobRecord.State.HELD, JobRecord.State.PARKED))
+    waiting = JobRecord.objects.filter(
+        connection=connection, state__in=(JobRecord.State.PENDING, JobRecord.State.BLOCKED)
+    )
     waiting = that_may_yet_run(waiting)
     with translate_errors():
         for ids in pages_of_keys(waiting.filter(queue__in=queues) if queues else waiting, 100):

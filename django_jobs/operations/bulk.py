@@ -2,9 +2,9 @@
 
 from django.db.models import QuerySet
 
+from django_jobs.api.dispatch import dispatch_many
 from django_jobs.conf import get_settings
 from django_jobs.core.functions import job
-from django_jobs.dispatching.entry import dispatch_many
 from django_jobs.models import FailedJob
 from django_jobs.models.paging import pages, pages_of_keys
 from django_jobs.operations.failed import retry

@@ -8,9 +8,12 @@ from django.db.models import QuerySet
 
 from django_jobs.core.envelope import identify
 from django_jobs.db.access import transact
-from django_jobs.dispatching.features import End, State
-from django_jobs.dispatching.records import conclude
 from django_jobs.drivers.base import Driver
+from django_jobs.features.limits import duplicates
+from django_jobs.lifecycle import records
+from django_jobs.lifecycle.outcome import End
+from django_jobs.lifecycle.states import State
+from django_jobs.lifecycle.transitions import finish
 from django_jobs.models import JobRecord
 from django_jobs.models.paging import PAGE, pages
 from django_jobs.operations.tables import Progress
@@ -33,9 +36,10 @@ def clear(connection: str, queue: str, stores: Sequence[Driver], progress: Progr
             count = store.clear(queue)
         progress(count)
         deleted += count
-    # Only now, since an end may queue a callback. Parked jobs first, or the keys that the others free would queue them.
+    # The records end only now, because an end may queue a callback.
+    # Blocked jobs end first, or the keys that the other jobs free would queue them.
     cleared += lost(connection, queue, stores)
-    in_no_store = _cancel(parked(connection, queue), [State.PARKED]) + _cancel(lost_before, _IN_A_STORE)
+    in_no_store = _cancel(blocked(connection, queue), [State.BLOCKED]) + _cancel(lost_before, _IN_A_STORE)
     _cancel(cleared, _IN_A_STORE)
     progress(in_no_store)
     if _records(connection, queue, _IN_A_STORE).count() > sum(sum(store.stats(queue)) for store in stores):
@@ -43,12 +47,12 @@ def clear(connection: str, queue: str, stores: Sequence[Driver], progress: Progr
     return deleted + in_no_store
 
 
-def parked(connection: str, queue: str) -> list[str]:
-    return list(_records(connection, queue, [State.PARKED]).values_list("id", flat=True))
+def blocked(connection: str, queue: str) -> list[str]:
+    return list(_records(connection, queue, [State.BLOCKED]).values_list("id", flat=True))
 
 
 def lost(connection: str, queue: str, stores: Sequence[Driver]) -> list[str]:
-    """Jobs that have a record and no message. Only an empty queue shows them: stores do not say what workers hold."""
+    """Return the jobs that have a record and no message. That is known only while the queue is empty."""
     ids = list(_records(connection, queue, _IN_A_STORE).values_list("id", flat=True))
     return [] if any(any(store.stats(queue)) for store in stores) else ids
 
@@ -58,7 +62,7 @@ def _records(connection: str, queue: str, states: Sequence[int]) -> QuerySet[Job
 
 
 def _take_ready(store: Driver, queue: str) -> list[str]:
-    """Claim and delete them as a worker would, which shows exactly which ones no worker has."""
+    """Claim and delete the ready messages as a worker would, to learn exactly which jobs no worker has."""
     ids: list[str] = []
     ready = store.stats(queue).ready
     while len(ids) < ready and (messages := store.exchange([], [queue], PAGE).messages):
@@ -69,9 +73,9 @@ def _take_ready(store: Driver, queue: str) -> list[str]:
 
 def _cancel(ids: Sequence[str], states: Sequence[int]) -> int:
     def cancel_page(page: Sequence[str]) -> int:
-        rows = JobRecord.objects.filter(id__in=page).order_by("id").select_for_update().values_list("id", "state")
-        ends = [End(job_id, State.CANCELLED, "Its queue was cleared.") for job_id, state in rows if state in states]
-        conclude(ends)
-        return len(ends)
+        waiting = [record.id for record in records.lock(page) if record.state in states]
+        duplicates.discard(waiting)  # They would otherwise be dispatched into the queue that was just cleared.
+        finish([End(job_id, State.CANCELLED, "Its queue was cleared.", announces=True) for job_id in waiting])
+        return len(waiting)
 
     return sum(transact(partial(cancel_page, page)) for page in pages(ids))

@@ -7,15 +7,15 @@ from datetime import timedelta
 from functools import reduce
 from itertools import chain
 from operator import or_
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db.models import Count, Max, QuerySet
 from django.utils import timezone
 
 from django_jobs.conf import get_settings
-from django_jobs.dispatching.retrying import chunks_of, retry_failed
 from django_jobs.drivers import get_driver
 from django_jobs.exceptions import JobsError
+from django_jobs.lifecycle.retrying import Retried, chunks_of, retry_failed
 from django_jobs.models import Batch, FailedJob
 from django_jobs.models.paging import PAGE
 from django_jobs.operations.tables import Progress, no_progress
@@ -55,28 +55,25 @@ def _failures_of(batch_id: str) -> QuerySet[FailedJob]:
     raise JobsError(f"No batch or chain has the id {batch_id!r}.")
 
 
-class Retried(NamedTuple):
-    requeued: int
-    stranded: dict[str, int]  # Jobs that stay failed, by the connection that is no longer in the settings.
-
-
 def stranded_among(failed: QuerySet[FailedJob]) -> dict[str, int]:
+    """Count the jobs of each connection that is no longer in the settings."""
     unknown = failed.exclude(connection__in=list(get_settings().connections))
     return dict(unknown.values_list("connection").annotate(Count("id")).order_by())
 
 
 def retry(failed: QuerySet[FailedJob], progress: Progress = no_progress) -> Retried:
-    known, stranded = list(get_settings().connections), stranded_among(failed)
+    """Jobs of a connection that is no longer in the settings are left alone. stranded_among() counts those."""
+    known = list(get_settings().connections)
     inline = [name for name in known if get_driver(name).runs_inline]
-    requeued = retry_failed(failed.filter(connection__in=known).exclude(connection__in=inline), progress)
-    # No queue holds these between their deletion and their run, so an interruption would lose a whole chunk.
+    retried = retry_failed(failed.filter(connection__in=known).exclude(connection__in=inline), progress)
+    # No queue holds these jobs between their deletion and their run, so an interruption would lose a whole chunk.
     for row_id in chain.from_iterable(chunks_of(failed.filter(connection__in=inline))):
-        requeued += retry_failed(FailedJob.objects.filter(id=row_id), progress)
-    return Retried(requeued, stranded)
+        retried.add(retry_failed(FailedJob.objects.filter(id=row_id), progress))
+    return retried
 
 
 def newest_first(failed: QuerySet[FailedJob], columns: Sequence[str], limit: int | None) -> Iterator[list[Any]]:
-    """Pages of these columns' values, as dicts."""
+    """Yield pages of these columns' values, as dicts."""
     left = limit or sys.maxsize
     rows = remaining = failed.order_by("-id").values("id", *columns)
     while page := list(remaining[: min(left, PAGE)]):
@@ -86,5 +83,5 @@ def newest_first(failed: QuerySet[FailedJob], columns: Sequence[str], limit: int
 
 
 def failed_so_far() -> int:
-    """The highest row id. As a bound, it keeps jobs that fail later out of what someone has agreed to."""
+    """Return the highest row id. It keeps jobs that fail later out of an action that someone has confirmed."""
     return FailedJob.objects.aggregate(highest=Max("id"))["highest"] or 0

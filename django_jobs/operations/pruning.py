@@ -10,8 +10,8 @@ from django.utils import timezone
 
 from django_jobs.conf import get_settings
 from django_jobs.db.access import store_now, transact
-from django_jobs.dispatching.pruning import is_needed, prune_from_tree, unneeded_records
-from django_jobs.dispatching.records import UNTRACKED_RETENTION
+from django_jobs.lifecycle.pruning import is_needed, prune_from_tree, unneeded_records
+from django_jobs.lifecycle.transitions import SHORT_RETENTION
 from django_jobs.models import Batch, JobNote, JobRecord, Worker
 from django_jobs.operations.failed import Selection
 from django_jobs.operations.tables import Progress, delete_in_chunks
@@ -50,7 +50,7 @@ def _old_records(age: float) -> QuerySet[JobRecord]:
     """A record's age follows from when it is to be pruned."""
     is_tracked = Q(features__contains="track")
     tracked = is_tracked & Q(prune_at__lte=store_now(get_settings().retention - age))
-    untracked = ~is_tracked & Q(prune_at__lte=store_now(UNTRACKED_RETENTION - age))
+    untracked = ~is_tracked & Q(prune_at__lte=store_now(SHORT_RETENTION - age))
     return unneeded_records(JobRecord.objects.filter(tracked | untracked))
 
 

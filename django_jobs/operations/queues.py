@@ -35,7 +35,7 @@ def stores_of(connection: str) -> list[Driver]:
 
 def count_waiting(connection: str, queue: str) -> int:
     stores = stores_of(connection)
-    in_no_store = clearing.parked(connection, queue) + clearing.lost(connection, queue, stores)
+    in_no_store = clearing.blocked(connection, queue) + clearing.lost(connection, queue, stores)
     return sum(sum(store.stats(queue)[:2]) for store in stores) + len(in_no_store)
 
 

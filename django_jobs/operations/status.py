@@ -11,11 +11,11 @@ from django.db.models import Count
 from django_jobs.conf import get_settings
 from django_jobs.core import envelope
 from django_jobs.db.access import translate_errors
-from django_jobs.dispatching.statements import HOLDS, RECORDS, run
+from django_jobs.db.sql import query
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver, QueueStats
 from django_jobs.exceptions import StoreUnavailable, UnreadableEnvelope
-from django_jobs.models import FailedJob, Hold
+from django_jobs.models import FailedJob, Hold, JobRecord
 from django_jobs.operations.queues import outbox_of, queued_connections
 from django_jobs.worker.controls import live_workers, read_orders
 
@@ -184,11 +184,12 @@ class _Reader:
 
 def _held_by_queue(connection: str, most: int | None) -> list[tuple[str, int]]:
     """By way of the holds, since finished jobs leave none of those."""
-    holds = f"SELECT job_id FROM {HOLDS} WHERE state = {Hold.State.WAITING} AND kind <> %s"
-    return run(
+    holds = f"SELECT job_id FROM {Hold._meta.db_table} WHERE state = {Hold.State.WAITING} AND kind <> %s"
+    return query(
         f"SELECT queue, COUNT(*) FROM ({holds}{f' LIMIT {most}' if most else ''}) AS held "
-        f"JOIN {RECORDS} ON id = job_id WHERE connection = %s GROUP BY queue",
-        [Hold.Kind.UNIQUE.value, connection],
+        f"JOIN {JobRecord._meta.db_table} ON id = job_id WHERE connection = %s GROUP BY queue",
+        Hold.Kind.UNIQUE.value,
+        connection,
     )
 
 

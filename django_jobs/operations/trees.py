@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from django.db.models import QuerySet
 
 from django_jobs.db.access import translate_errors
-from django_jobs.dispatching.features import State
+from django_jobs.lifecycle.states import State
 from django_jobs.models import Batch, FailedJob, JobRecord
 
 Role = JobRecord.Role
@@ -15,8 +15,8 @@ SHOWN_WHOLE = 50  # Members. Of a larger flow, the first few in each state are s
 SHOWN_A_STATE = 10
 _ROOM = 300
 _MOST_TELLING_FIRST = (
-    *(State.FAILED, State.RUNNING, State.QUEUED, State.PARKED),
-    *(State.HELD, State.CANCELLED, State.SKIPPED, State.SUCCEEDED),
+    *(State.FAILED, State.RUNNING, State.QUEUED, State.BLOCKED),
+    *(State.PENDING, State.CANCELLED, State.SKIPPED, State.SUCCEEDED),
 )
 
 

@@ -6,15 +6,18 @@ from functools import partial
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from django_jobs import signals
 from django_jobs.conf import ConnectionSettings, get_settings
 from django_jobs.core import envelope
-from django_jobs.db.access import transact, translate_errors
-from django_jobs.dispatching.features import State
-from django_jobs.dispatching.records import state_of
-from django_jobs.dispatching.ticket import cancel as cancel_record
+from django_jobs.db.access import translate_errors
+from django_jobs.db.transactions import despite_deadlocks
 from django_jobs.drivers.base import Driver, Message, Return, Waiting
 from django_jobs.drivers.database.driver import DatabaseDriver
 from django_jobs.exceptions import UnreadableEnvelope
+from django_jobs.lifecycle import records
+from django_jobs.lifecycle.announcing import announce_discarded_on_commit
+from django_jobs.lifecycle.cancelling import REASON, cancel_waiting
+from django_jobs.lifecycle.states import State
 from django_jobs.models import Batch, FailedJob, Hold, JobRecord, QueuedJob
 
 
@@ -24,12 +27,12 @@ class WaitingJob:
     name: str
     connection: str
     queue: str
-    handle: str = ""  # Its store's. A job that is in no queue has none.
+    handle: str = ""  # The store's handle for its message. A job that is in no queue has none.
     due_in: float = 0
     due_at: int | None = None
     priority: int = 0
     failures: int = 0
-    last_error: str = ""  # Its type.
+    last_error: str = ""  # The exception's type.
     was_released: bool = False
     lacks_code: bool = False
     features: tuple[str, ...] = ()
@@ -39,7 +42,7 @@ class WaitingJob:
 
 
 def removed_connections() -> dict[str, Driver]:
-    """Those that still have rows, though they are no longer in the settings."""
+    """Return the connections that still have rows but are no longer in the settings."""
     with translate_errors() as dialect:
         names = dialect.distinct(QueuedJob._meta.db_table, "connection", 100)
     unknown = (name for name in names if name not in get_settings().connections)
@@ -82,16 +85,16 @@ def held_by_limits(skip: int, limit: int) -> list[WaitingJob]:
 
 
 def that_may_yet_run(records: QuerySet[JobRecord]) -> QuerySet[JobRecord]:
-    """What a finished flow still holds runs only if a failed job of it is retried."""
+    """Leave out the pending jobs of finished flows, unless the retry of a failed job could still start them."""
     tree = Batch.objects.filter(root_id=OuterRef(OuterRef("root_id"))).values("id")
     is_spent = Q(failed=0) | ~Exists(FailedJob.objects.filter(batch_id__in=tree))
     spent = Batch.objects.filter(is_spent, id=OuterRef("batch_id"), finished_at__isnull=False)
-    return records.exclude(Exists(spent), state=State.HELD)
+    return records.exclude(Exists(spent), state=State.PENDING)
 
 
 def awaiting_their_turn(skip: int, limit: int) -> list[WaitingJob]:
     with translate_errors():
-        held = JobRecord.objects.filter(~Q(connection=""), state=State.HELD, role=JobRecord.Role.MEMBER)
+        held = JobRecord.objects.filter(~Q(connection=""), state=State.PENDING, role=JobRecord.Role.MEMBER)
         light = that_may_yet_run(held).only("name", "connection", "queue", "batch_id")
         records = list(light.order_by("batch_id", "role", "state", "position")[skip : skip + limit])
         flows = Batch.objects.defer("options", "error").in_bulk({record.batch_id for record in records})
@@ -114,7 +117,7 @@ def _due_now(message: Message) -> Return:
         return Return(message)
     if message.starts is not None:
         return Return(message)  # A new envelope would forget its crashes.
-    # Or a limit that parks it would bring the delay back.
+    # The due time changes too, or a limit that blocks the job would bring the delay back.
     stored["due_again" if "due_again" in stored else "due"] = envelope.timestamp()
     return Return(message, envelope.dumps(stored))
 
@@ -123,25 +126,28 @@ def cancel(store: Driver, queue: str, handle: str, job_id: str) -> bool:
     """Delete a job's message and end its record, if it has one. False if it no longer waits."""
 
     def end(message: Message) -> None:
-        # The record first: if this is cut short, the message comes back as a repeat, and a worker drops it.
-        transact(partial(cancel_record, envelope.identify(message.body)[0]), urgent=True)
+        # The record ends first. If this is cut short, the message comes back and a worker drops it.
+        despite_deadlocks(partial(cancel_waiting, envelope.identify(message.body)[0]))
         store.exchange([message], [], 0)
+        if signals.job_discarded.receivers and not _read("", "", Waiting("", message.body)).features:
+            announce_discarded_on_commit(store.name, queue, message.body, REASON)
 
     return _while_reserved(store, queue, handle, job_id, end)
 
 
-def cancel_held(job_id: str) -> bool:
-    """For a job that is in no queue. False if it has left for one, where a worker may have it."""
+def cancel_unsent(job_id: str) -> bool:
+    """Cancel a pending or blocked job. Return False if it has gone to its queue, where a worker may have it."""
 
     def end() -> bool:
-        return state_of(job_id, lock=True) in (State.HELD, State.PARKED) and cancel_record(job_id)
+        found = records.lock([job_id])
+        is_unsent = any(record.connection and record.state in (State.PENDING, State.BLOCKED) for record in found)
+        return is_unsent and cancel_waiting(job_id)
 
-    is_a_job = JobRecord.objects.filter(id=job_id).exclude(connection="").exists
-    return transact(lambda: is_a_job() and end(), urgent=True)
+    return despite_deadlocks(end)
 
 
 def _while_reserved(store: Driver, queue: str, handle: str, job_id: str, act: Callable[[Message], None]) -> bool:
-    """As a worker would hold it, so that none starts it meanwhile, and a crash here loses nothing."""
+    """Reserve the message while acting on it, so that no worker starts it and a crash here loses nothing."""
     if not (message := store.take(queue, handle)):
         return False
     # A store that was emptied may have given the handle to another job.

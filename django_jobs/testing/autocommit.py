@@ -9,9 +9,9 @@ from django.db import connections
 
 from django_jobs import private_apis
 from django_jobs.conf import get_settings
+from django_jobs.core.environment import Environment
 from django_jobs.db.transactions import is_open
 from django_jobs.drivers.traits import error_aborts_transaction
-from django_jobs.execution.environment import Environment
 
 
 def has_database() -> bool:

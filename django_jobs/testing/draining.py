@@ -5,10 +5,10 @@ from typing import Any
 
 from django_jobs.core import envelope
 from django_jobs.core.attempt import current_job
-from django_jobs.dispatching.features import sweep_features
 from django_jobs.exceptions import JobInterrupted
-from django_jobs.execution.outcome import Ending
 from django_jobs.execution.runner import Runner
+from django_jobs.lifecycle.features import sweep_features
+from django_jobs.lifecycle.outcome import Ending
 from django_jobs.testing.autocommit import FakeEnvironment
 from django_jobs.testing.memory_queue import MemoryQueue, QueuedMessage
 

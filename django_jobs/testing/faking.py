@@ -21,7 +21,7 @@ from django_jobs.core.options import Duration, moment
 from django_jobs.db.transactions import open_transactions
 from django_jobs.dispatching.sending import is_in_event_loop
 from django_jobs.exceptions import InvalidJob, InvalidOption
-from django_jobs.features.flows.packing import flow_packed, member_packed
+from django_jobs.features.flows.building import flow_built, member_built
 from django_jobs.features.schedules.timing import as_datetime
 from django_jobs.introspection import signature_of
 from django_jobs.testing.draining import Drain
@@ -170,8 +170,8 @@ class FakeQueue(Recorder):
     def _install(self, stack: ExitStack) -> None:
         receivers: list[tuple[Any, Callable[..., None]]] = [
             (signals.job_dispatched, self._job_dispatched),
-            (flow_packed, self._flow_packed),
-            (member_packed, self._member_packed),
+            (flow_built, self._flow_built),
+            (member_built, self._member_built),
             (signals.job_retrying, self._job_raised),
             (signals.job_failed, self._job_raised),
             (signals.job_succeeded, self._job_ended),

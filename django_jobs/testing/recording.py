@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
+from django_jobs.api.ticket import Ticket
 from django_jobs.core.definition import BoundJob
 from django_jobs.core.options import Options, OptionValues
 from django_jobs.db.transactions import after_commits, is_manual, open_transactions
-from django_jobs.dispatching.ticket import Ticket
 from django_jobs.exceptions import InvalidJob
+from django_jobs.features.flows.building import MemberRow
 from django_jobs.features.flows.declaring import links_of, members_of
 from django_jobs.models import Batch, JobRecord
 from django_jobs.testing.dispatches import Dispatched, DispatchedFlow
@@ -34,37 +35,34 @@ class Recorder:
         self.dispatched: list[Dispatched] = []  # In order, with the members and callbacks of chains and batches.
         self.flows: list[DispatchedFlow] = []
         self._store = MemoryQueue()
-        self._by_id: dict[str, Record] = {}
-        self._early_joins: dict[str, Callable[[], None]] = {}  # A nested flow joins its parent before it is recorded.
+        self._flows_by_id: dict[str, DispatchedFlow] = {}
+        self._members: dict[str, Dispatched] = {}  # These jobs have joined a flow, and are not written yet.
 
     def _job_dispatched(self, job: BoundJob, ticket: Ticket, connection: str, options: OptionValues, **_: Any) -> None:
-        record = self._by_id[ticket.id] = Dispatched(job, ticket.id, connection, options)
+        record = self._members.pop(ticket.id, None) or Dispatched(job, ticket.id, connection, options)
         if ticket.id in self._store.seen:  # The job is already queued, so it waits for no commit.
             self.dispatched.append(record)
         else:
             _on_commit(partial(self.dispatched.append, record))
 
-    def _flow_packed(self, flow: Batch, **_: Any) -> None:
-        record = self._by_id[flow.id] = DispatchedFlow(flow.id, flow.name, flow.sequential)
-        _on_commit(partial(self.flows.append, record))
-        if join := self._early_joins.pop(flow.id, None):
-            _on_commit(join)
+    def _flow_built(self, flow: Batch, **_: Any) -> None:
+        _on_commit(partial(self.flows.append, self._flow_record(flow)))
 
-    def _member_packed(self, flow: Batch, role: int, member_id: str, delay: float, **_: Any) -> None:
-        def join() -> None:
-            record, member = self._by_id.get(flow.id), self._by_id.get(member_id)
-            if isinstance(member, Dispatched):
-                member.delay += delay
-            if isinstance(record, DispatchedFlow) and member:
-                if role == Role.MEMBER:
-                    record.members.append(member)
-                else:
-                    record.callbacks[_CALLBACKS[role]] = member
+    def _flow_record(self, flow: Batch) -> DispatchedFlow:
+        return self._flows_by_id.setdefault(flow.id, DispatchedFlow(flow.id, flow.name, flow.sequential))
 
-        if member_id in self._by_id:
-            _on_commit(join)
+    def _member_built(self, flow: Batch, role: int, member: MemberRow, nested: Batch, delay: float, **_: Any) -> None:
+        record: Record
+        if member.job and member.route:
+            job_id, route = member.pending.id, member.route
+            record = self._members[job_id] = Dispatched(member.job, job_id, route.connection, route.options)
+            record.delay += delay
         else:
-            self._early_joins[member_id] = join
+            record = self._flow_record(nested)
+        if role == Role.MEMBER:
+            _on_commit(partial(self._flow_record(flow).members.append, record))
+        else:
+            _on_commit(partial(self._flow_record(flow).callbacks.update, {_CALLBACKS[role]: record}))
 
     def assert_dispatched(self, job: Any, /, times: int | None = None, **options: Unpack[Options]) -> list[Dispatched]:
         """Assert that the job was dispatched with these options, at least once or `times` times. Return the matches."""

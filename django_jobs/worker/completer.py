@@ -1,19 +1,22 @@
-"""Records the successes of jobs that have features, many in one transaction, and then has them acknowledged."""
+"""Finishes the records of jobs that have ended, many in one transaction, and then has their messages acknowledged."""
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import accumulate
 from time import monotonic, sleep
+from typing import NamedTuple
 
-from django_jobs.core.envelope import identify
 from django_jobs.db.access import transact
 from django_jobs.db.sessions import SupervisorSession
-from django_jobs.dispatching import starts
-from django_jobs.dispatching.features import End, State
-from django_jobs.dispatching.records import conclude
-from django_jobs.drivers.base import Message
+from django_jobs.drivers.base import CLAIM_BYTES, Message
 from django_jobs.exceptions import StoreUnavailable
+from django_jobs.lifecycle.announcing import run_receivers
+from django_jobs.lifecycle.outcome import End
+from django_jobs.lifecycle.starting import undo_start
+from django_jobs.lifecycle.transitions import finish
 from django_jobs.models.paging import PAGE
 from django_jobs.worker.fetcher import Fetcher
 from django_jobs.worker.outage import Outage
@@ -21,51 +24,61 @@ from django_jobs.worker.outage import Outage
 logger = logging.getLogger("django_jobs.worker")
 
 _REFUSED_RETRY_DELAY = 5
-_KEEP_ORDER_FOR = 5  # Past that the database is down, which need not hold up a broker's plain jobs.
-# In a stream of successes, a pause lets more of them share a transaction. A lone chain link never waits.
+# After this many seconds the database is taken to be down, and a broker's plain jobs stop waiting for an undo.
+_KEEP_ORDER_FOR = 5
+# After a transaction of this many jobs, a pause lets more jobs share the next one. A lone chain link never waits.
 _STREAM, _GATHER_FOR = 8, 0.02
-# Starting a large batch from a chain can take a while.
+# A link can be followed by a large batch, which takes a while to queue.
 _LONGEST_TRANSACTION = 600
 
 
-class Completer:
-    """Its thread and connection exist only once a job has needed them."""
+class Ended(NamedTuple):
+    message: Message
+    end: End
 
-    def __init__(self, fetcher: Fetcher, wake: Callable[[], None]) -> None:
+
+class _Undo(NamedTuple):
+    ids: list[str]
+    worker: str
+    then: Callable[[], None]
+
+
+class Completer:
+    """Its thread and database connection exist only once a job has needed them."""
+
+    def __init__(self, fetcher: Fetcher, wake_supervisor: Callable[[], None]) -> None:
         self._fetcher = fetcher
-        self._wake_supervisor = wake
+        self._wake_supervisor = wake_supervisor
         self._changed = threading.Condition()
-        self._backlog: list[Message] = []
-        self._refused: list[Message] = []  # Their leases are kept, so they do not run again.
-        self._results: dict[Message, str] = {}
-        self._unstarted: list[tuple[list[str], str, Callable[[], None]]] = []
+        self._backlog: list[Ended] = []
+        self._refused: list[Ended] = []  # These keep their leases, so they do not run again.
+        self._undos: list[_Undo] = []
         self._retry_at = self._keep_order_until = 0.0
         self._is_closing = False
+        self._outage = Outage("record finished jobs")
         self._thread = threading.Thread(target=self._serve, name="jobs-completer", daemon=True)
 
     @property
     def is_behind(self) -> bool:
-        """More jobs should not start: a crash would repeat too many, or they would overtake those being unmarked."""
-        return len(self._backlog) > PAGE or (bool(self._unstarted) and monotonic() < self._keep_order_until)
+        """Whether no more jobs should start: a crash would repeat too many, or they would overtake earlier ones."""
+        return len(self._backlog) > PAGE or (bool(self._undos) and monotonic() < self._keep_order_until)
 
     @property
     def refused(self) -> int:
-        """Successes that this worker cannot record, and that waiting will not help."""
+        """How many ends this worker cannot record, for a reason that waiting will not cure."""
         return len(self._refused)
 
-    def add(self, messages: Sequence[Message], result: str = "") -> None:
+    def add(self, ended: Iterable[Ended]) -> None:
         with self._changed:
-            if result:
-                self._results.update(dict.fromkeys(messages, result))
-            self._backlog += messages
+            self._backlog += ended
             self._wake()
 
-    def unmark(self, ids: list[str], worker: str, then: Callable[[], None]) -> None:
-        """That executor may have marked these jobs as running ahead of time, and did not get to them."""
+    def undo_start(self, ids: list[str], worker: str, then: Callable[[], None]) -> None:
+        """That executor may have started these jobs ahead of time, and did not get to run them."""
         with self._changed:
-            if not self._unstarted:
+            if not self._undos:
                 self._keep_order_until = monotonic() + _KEEP_ORDER_FOR
-            self._unstarted.append((ids, worker, then))
+            self._undos.append(_Undo(ids, worker, then))
             self._wake()
 
     def _wake(self) -> None:
@@ -81,67 +94,65 @@ class Completer:
             self._thread.join(patience)
 
     def _serve(self) -> None:
-        session, outage = SupervisorSession(), Outage("record finished jobs")
-        while (messages := self._await_work()) or self._unstarted:
-            while self._unstarted:
-                self._unmark(*self._unstarted[0], session, outage)
-                del self._unstarted[0]
+        session = SupervisorSession()
+        run_receivers.set(ThreadPoolExecutor(1, "jobs-receivers").submit)
+        while (ended := self._await_work()) or self._undos:
+            while self._undos:
+                self._undo(self._undos[0], session)
+                del self._undos[0]
                 self._wake_supervisor()
-            if messages:
-                self._record(messages, session, outage)
+            if ended:
+                self._record(ended, session)
             was_behind = self.is_behind
             with self._changed:
-                del self._backlog[: len(messages)]
+                del self._backlog[: len(ended)]
             if was_behind:
                 self._wake_supervisor()
-            elif len(messages) >= _STREAM:
+            elif len(ended) >= _STREAM:
                 sleep(_GATHER_FOR)
         session.close()
 
-    def _unmark(
-        self, ids: list[str], worker: str, then: Callable[[], None], session: SupervisorSession, outage: Outage
-    ) -> None:
+    def _undo(self, undo: _Undo, session: SupervisorSession) -> None:
         try:
             with session.round_trip():
-                transact(partial(starts.unmark, ids, worker))
+                transact(partial(undo_start, undo.ids, undo.worker))
         except Exception as error:
-            outage.failed(error)  # They show as running until they do, which is better than holding them up.
+            self._outage.failed(error)  # The jobs show as running too early, which is better than delaying them.
         else:
-            outage.ended()
-        then()
+            self._outage.ended()
+        undo.then()
 
-    def _record(self, messages: list[Message], session: SupervisorSession, outage: Outage) -> None:
-        ends = [End(identify(message.body)[0], State.SUCCEEDED, self._results.get(message, "")) for message in messages]
+    def _record(self, ended: list[Ended], session: SupervisorSession) -> None:
         while True:
             try:
-                # Patient only after a short try has failed, since that also delays noticing a dead connection.
-                with session.round_trip(min(_LONGEST_TRANSACTION, outage.length)):
-                    transact(partial(conclude, ends))
+                # A long deadline also delays noticing a dead connection, so it is used only after a short one failed.
+                with session.round_trip(min(_LONGEST_TRANSACTION, self._outage.length)):
+                    transact(partial(finish, [each.end for each in ended]))
             except StoreUnavailable as error:
-                sleep(outage.failed(error))
+                sleep(self._outage.failed(error))
                 continue
             except Exception:
-                # One job's trouble, such as a next link on a connection that is not set up, must not hold up the rest.
-                if half := len(messages) // 2:
-                    self._record(messages[:half], session, outage)
-                    self._record(messages[half:], session, outage)
+                # One job's trouble, such as a next link on an unknown connection, must not hold up the others.
+                if half := len(ended) // 2:
+                    self._record(ended[:half], session)
+                    self._record(ended[half:], session)
                 else:
-                    logger.exception("Could not record the success of job %s. Trying again shortly.", ends[0].id)
-                    self._refused += messages
+                    logger.exception("Could not record the end of job %s. Trying again shortly.", ended[0].end.id)
+                    self._refused += ended
                     self._retry_at = self._retry_at or monotonic() + _REFUSED_RETRY_DELAY
                 return
-            outage.ended()
-            for message in messages if self._results else ():
-                self._results.pop(message, None)
-            self._fetcher.finish(messages, at_once=True, may_have_sequels=True)
+            self._outage.ended()
+            self._fetcher.finish([each.message for each in ended], at_once=True, may_have_sequels=True)
             return
 
-    def _await_work(self) -> list[Message]:
+    def _await_work(self) -> list[Ended]:
         with self._changed:
             while True:
                 if self._refused and monotonic() >= self._retry_at:
                     self._backlog += self._refused
                     self._refused, self._retry_at = [], 0.0
-                if self._backlog or self._unstarted or self._is_closing:
-                    return self._backlog[:PAGE]
+                if self._backlog or self._undos or self._is_closing:
+                    page = self._backlog[:PAGE]
+                    sizes_before = accumulate((len(each.end.text) for each in page), initial=0)
+                    return [each for each, size in zip(page, sizes_before, strict=False) if size < CLAIM_BYTES]
                 self._changed.wait(self._retry_at - monotonic() if self._refused else None)

@@ -81,6 +81,11 @@ class Fetcher:
     def unsettled(self) -> int:
         return len(self._held)
 
+    def claimed(self) -> set[Message]:
+        """Return the messages that this worker has claimed and not settled yet."""
+        with self._changed:
+            return set(self._held)
+
     @property
     def is_empty_handed(self) -> bool:
         """A claim that is under way may have taken a job that no one here has seen yet."""

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from django_jobs.dispatching.pruning import prune_some
+from django_jobs.lifecycle.pruning import prune_some
 from django_jobs.models import FailedJob, JobSubject, QueuedJob
 from django_jobs.operations import bulk, groups
 from tests.admin.reading import BASE, press, words

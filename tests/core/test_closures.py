@@ -14,8 +14,8 @@ from django.views.decorators.debug import sensitive_variables
 from django_jobs import batch, chain, dispatch, dispatch_many, dispatch_sync, job
 from django_jobs.core import closures
 from django_jobs.core.closures import calls
+from django_jobs.core.environment import Environment
 from django_jobs.exceptions import InvalidJob, MissingModel, UnencodableArgument
-from django_jobs.execution.environment import Environment
 from django_jobs.execution.runner import Runner
 from django_jobs.models import FailedJob, QueuedJob
 from django_jobs.operations.arguments import readable

@@ -7,10 +7,10 @@ from django.apps import apps
 
 from django_jobs import Concurrency, Debounce, RateLimit, Unique, batch, chain, dispatch, signals
 from django_jobs.core.encryption import get_cipher
+from django_jobs.core.environment import Environment
 from django_jobs.exceptions import InvalidOption
-from django_jobs.execution.environment import Environment
-from django_jobs.execution.outcome import Ending
 from django_jobs.execution.runner import Runner
+from django_jobs.lifecycle.outcome import Ending
 from django_jobs.models import FailedJob, QueuedJob
 from tests.admin.test_pages import EVERYTHING, FAILED, QUEUED, staff
 from tests.sample.jobs.limited import confidential

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from django_jobs import Ticket
 from django_jobs.core import codec, envelope
 from django_jobs.core.codec.decoding import _COMPOUNDS, _SCALARS
-from django_jobs.dispatching.retrying import retry_failed
+from django_jobs.core.environment import Environment
 from django_jobs.drivers.base import Outgoing
 from django_jobs.exceptions import MissingModel, UnknownJob, UnreadableEnvelope
-from django_jobs.execution.environment import Environment
-from django_jobs.execution.outcome import Ending, History
+from django_jobs.execution.history import History
 from django_jobs.execution.runner import Runner
+from django_jobs.lifecycle.outcome import Ending
+from django_jobs.lifecycle.retrying import retry_failed
 from django_jobs.models import FailedJob, Hold, JobRecord
 from tests.sample.factories import NoteFactory
 from tests.sample.jobs.arguments import EVERY_TYPE
@@ -154,5 +155,5 @@ def test_damaged_jobs_fail_block_nothing_and_can_be_retried(project, journal):
     project.drain()
 
     assert journal.labels() == ["behind"]
-    assert retry_failed(FailedJob.objects.all()) == len(bodies)
+    assert retry_failed(FailedJob.objects.all()).requeued == len(bodies)
     assert sorted(project.driver.peek("default")) == sorted(bodies)

@@ -4,9 +4,9 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from django_jobs import dispatch, dispatch_sync, job
+from django_jobs.core.environment import Environment
 from django_jobs.core.options import options_from_settings, parse_options, resolve
 from django_jobs.exceptions import InvalidOption, UnencodableArgument
-from django_jobs.execution.environment import Environment
 from django_jobs.execution.runner import Runner
 from django_jobs.models import QueuedJob
 from tests.sample.jobs.arguments import echo

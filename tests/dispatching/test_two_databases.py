@@ -129,7 +129,6 @@ def test_jobs_are_withdrawn_when_the_other_database_rolls_back(project, journal)
     assert sorted(journal.labels()) == ["before", *expected]
 
 
-@pytest.mark.xfail(reason="Flows do not call cancel_on_rollback().")
 @pytest.mark.stores("sqlite")
 def test_a_batch_and_its_callbacks_are_withdrawn_too(project, journal):
     with transaction.atomic("other"):

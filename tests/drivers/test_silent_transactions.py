@@ -5,14 +5,14 @@ from django.db import connection
 
 from django_jobs.db.access import transact
 from django_jobs.exceptions import StoreUnavailable
-from django_jobs.features.limits.invitations import lock_keys
+from django_jobs.features.limits.holds import lock_keys
 from django_jobs.models import Marker
 from tests.support.servers import wait_until
 
 HOLDS_A_LOCK = """
 import time
 from django_jobs.db.access import transact
-from django_jobs.features.limits.invitations import lock_keys
+from django_jobs.features.limits.holds import lock_keys
 transact(lambda: (lock_keys(["aa"]), print("locked", flush=True), time.sleep(600)))
 """
 

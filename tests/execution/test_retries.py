@@ -10,11 +10,11 @@ from django.utils import timezone, translation
 
 from django_jobs import Release, current_job, dispatch, dispatch_sync, job
 from django_jobs.core.context import capture_locale
+from django_jobs.core.environment import Environment
 from django_jobs.dispatching.route import new_id, route_for
 from django_jobs.exceptions import Fail
 from django_jobs.execution import errors
-from django_jobs.execution.environment import Environment
-from django_jobs.execution.outcome import History
+from django_jobs.execution.history import History
 from django_jobs.execution.policy import LONGEST_BACKOFF, default_backoff
 from django_jobs.execution.runner import Runner
 from django_jobs.models import FailedJob
@@ -51,7 +51,8 @@ def outcomes_of(body, **flags):
         (["raise"], {"retry_until": 600, "tries": 2}, "retrying failed", "ValueError"),
         (["raise"], {"retry_until": 5, "backoff": 10}, "failed", "ValueError"),
         (["ok"], {"retry_until": timezone.now() - timedelta(days=1)}, "done", None),
-        (["release long"], {"retry_until": 60}, "failed", "DeadlinePassed"),
+        (["release long"], {"retry_until": 60}, "released failed", "DeadlinePassed"),
+        (["release long", "ok"], {"retry_until": 60}, "released done", None),
         (["release", "release", "ok"], {"tries": 1}, "released released done", None),
         (["release badly"], {}, "failed", "InvalidOption: Release() takes"),
         (["fail"], {}, "failed", "Fail: gave up"),
@@ -74,6 +75,16 @@ def test_a_retry_that_waited_past_its_deadline_does_not_run(journal):
 
     assert run(json.dumps(stored)).detail == "DeadlinePassed"
     assert len(journal.entries("ran")) == 1
+
+
+def test_a_release_past_the_deadline_runs_once_more_at_the_deadline(journal):
+    released = run(sealed(["release long", "ok"], retry_until=60))
+    stored = json.loads(released.body)
+    stored["due"] -= 61_000
+    stored["due_again"] -= 61_000
+
+    assert 59 < released.delay <= 60
+    assert run(json.dumps(stored)).ending == "done"
 
 
 def test_releases_do_not_advance_the_backoff_whose_last_step_repeats():

@@ -1,9 +1,9 @@
 import pytest
 
 from django_jobs.conf import get_settings
+from django_jobs.core.environment import Environment
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Return
-from django_jobs.execution.environment import Environment
 from django_jobs.execution.runner import Runner
 from tests.sample.jobs import flows
 

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from django_jobs import batch, chain, dispatch
-from django_jobs.execution.outcome import History
+from django_jobs.execution.history import History
 from django_jobs.models import Batch, FailedJob
 from tests.sample.jobs.flows import step
 

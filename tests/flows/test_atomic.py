@@ -6,7 +6,7 @@ from django.db import OperationalError
 from django_jobs import batch, dispatch
 from django_jobs.drivers.base import Outgoing
 from django_jobs.execution import recorded
-from django_jobs.execution.outcome import Ending
+from django_jobs.lifecycle.outcome import Ending
 from django_jobs.models import FailedJob, JobRecord
 from tests.flows.conftest import counts
 from tests.sample.factories import NoteFactory
@@ -72,7 +72,7 @@ def test_a_deadlock_while_marking_it_finished_spends_no_try(hand, monkeypatch):
 
     NoteFactory(count=0)
     deposit.options(tries=1).dispatch()
-    monkeypatch.setattr(recorded.Recorded, "_conclude", deadlock)
+    monkeypatch.setattr(recorded.RecordedRun, "_finish", deadlock)
     assert (hand.finish(*hand.claim()).ending, Note.objects.get().count) == (Ending.RELEASED, 0)
 
 

@@ -150,7 +150,7 @@ def test_options_of_the_dispatch_reach_every_job_and_the_delay_only_the_first(ha
     flow.add([mark.job(), mark.options(queue="own").job()])
     rows = QueuedJob.objects.order_by("id")
     assert [(row.queue, due_in(row)) for row in rows] == [("slow", 900), ("slow", 0), ("own", 0)]
-    waiting = JobRecord.objects.filter(state=JobRecord.State.HELD)
+    waiting = JobRecord.objects.filter(state=JobRecord.State.PENDING)
     assert [(row.queue, row.delay) for row in waiting] == [("slow", 0)] * 2
     assert all(json.loads(row.envelope)["options"] == {"tries": 7} for row in [*rows, *waiting])
 
@@ -222,5 +222,6 @@ def test_a_damaged_header_fails_its_job(feature, header, is_queued, hand, journa
         hand.drain()
     assert journal.labels() == []
     assert "header is damaged" in FailedJob.objects.get().exception
-    assert (counts(flow)[1:], Hold.objects.count()) == ((1, 0, 0), 0)
+    assert counts(flow)[1:] == (1, 0, 0)
+    assert not Hold.objects.exclude(state=Hold.State.FAILED).exists()
     assert FailedJob.objects.get().retry()

@@ -2,7 +2,7 @@ import pytest
 from django.contrib.admin.models import LogEntry
 
 from django_jobs import Concurrency, batch, chain, dispatch
-from django_jobs.dispatching.pruning import prune_some
+from django_jobs.lifecycle.pruning import prune_some
 from django_jobs.models import Batch, FailedJob, Hold, JobRecord
 from django_jobs.operations.queues import count_waiting
 from tests.admin.test_pages import act, staff

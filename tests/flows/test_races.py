@@ -4,16 +4,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from django.db import connection, transaction
+from django.db import transaction
 
 from django_jobs import Concurrency, Debounce, RateLimit, Release, Ticket, batch, chain, current_job, dispatch
 from django_jobs.core.context import CleanContexts
 from django_jobs.db import access
-from django_jobs.dispatching.features import sweep_features
-from django_jobs.execution.outcome import History
+from django_jobs.execution.history import History
 from django_jobs.execution.run import Run
-from django_jobs.features.flows import progression
-from django_jobs.features.limits import gates, invitations, uniqueness
+from django_jobs.features.flows import cancelling, progression, state
+from django_jobs.features.limits import holds, slots, uniqueness
+from django_jobs.lifecycle import transitions
+from django_jobs.lifecycle.features import sweep_features
 from django_jobs.models import FailedJob, Hold, JobRecord
 from tests.flows.conftest import counts
 from tests.limits.producers import LOCKING, at_once, lock_waits, other_transaction
@@ -32,10 +33,10 @@ def elsewhere(action):
 def before_first_call(monkeypatch, owner, name, action):
     function = getattr(owner, name)
 
-    def hooked(*arguments):
+    def hooked(*arguments, **keywords):
         monkeypatch.setattr(owner, name, function)
         action()
-        return function(*arguments)
+        return function(*arguments, **keywords)
 
     monkeypatch.setattr(owner, name, hooked)
 
@@ -56,7 +57,7 @@ def meanwhile(monkeypatch, owner, name, action):
 
 
 @pytest.mark.parametrize("trouble", ["crash", "last crash", "no code", "no language"])
-def test_the_old_message_of_a_parked_job_changes_nothing(project, journal, hand, monkeypatch, trouble):
+def test_the_old_message_of_a_blocked_job_changes_nothing(project, journal, hand, monkeypatch, trouble):
     first = explode.options(concurrency=Concurrency(1, name="key", ordered=True), tries=2).dispatch("first")
     hand.finish(*hand.claim())  # Between its tries, it has the slot.
     [retry] = hand.claim()
@@ -89,22 +90,15 @@ def test_a_unique_job_that_waits_for_its_duplicates_commit_spends_none_of_its_ra
     assert journal.labels() == ["a"]
 
 
-def test_a_debounced_job_that_is_superseded_as_it_starts_does_not_run(project, journal, hand):
+def test_a_debounced_job_that_is_superseded_as_it_starts_does_not_run(project, journal, hand, monkeypatch):
     debounced = work.options(debounce=Debounce(0.001, key="key"))
     debounced.dispatch("old")
     debounced.dispatch("new")
     wait_until(lambda: project.stats().ready == 2)
     old, new = hand.claim()
-    rivals = [new]
+    before_first_call(monkeypatch, holds, "lock_keys", lambda: elsewhere(lambda: hand.finish(new)))
 
-    def after_it_reads_its_row(execute, sql, *rest):
-        result = execute(sql, *rest)
-        if Hold._meta.db_table in sql and rivals:
-            elsewhere(lambda: hand.finish(rivals.pop()))
-        return result
-
-    with connection.execute_wrapper(after_it_reads_its_row):
-        hand.finish(old)
+    hand.finish(old)
 
     assert journal.labels("finished") == ["new"]
 
@@ -115,7 +109,7 @@ def test_a_unique_job_that_has_just_been_superseded_absorbs_no_dispatch(project,
         inside(unique.dispatch)
         unique.dispatch()
     first, second = hand.claim()
-    before_first_call(monkeypatch, uniqueness, "_pinned", lambda: elsewhere(lambda: hand.finish(second)))
+    before_first_call(monkeypatch, uniqueness, "_pin", lambda: elsewhere(lambda: hand.finish(second)))
 
     with transaction.atomic():
         assert not unique.dispatch().duplicate
@@ -130,7 +124,7 @@ def test_a_unique_job_that_has_just_been_superseded_absorbs_no_dispatch(project,
 def test_a_cancel_does_not_wait_for_a_member_that_has_begun_to_end(project, hand, monkeypatch, limit):
     flow = dispatch(batch(map(mark.options(**limit).job, "ab")))
     ending, other = hand.claim()
-    before_first_call(monkeypatch, progression, "locked", lambda: elsewhere(flow.cancel))
+    before_first_call(monkeypatch, state, "lock", lambda: elsewhere(flow.cancel))
 
     hand.finish(ending)
 
@@ -156,18 +150,18 @@ def test_a_cancel_in_a_transaction_does_not_deadlock_with_a_member_that_has_its_
     )
     monkeypatch.setattr(access, "_CONTENTION_RETRIES", 0)
 
-    with meanwhile(monkeypatch, gates, "invite", transaction.atomic(flow.cancel)):
+    with meanwhile(monkeypatch, slots, "unblock_waiters", transaction.atomic(flow.cancel)):
         assert hand.finish(ending).is_final
 
     hand.finish(other)
     assert (counts(flow), Hold.objects.count()) == ((0, 0, 2, 0) if is_cancelled else (1, 0, 1, 0), 0)
 
 
-def test_a_parked_member_does_not_start_while_it_is_being_cancelled(project, journal, hand, monkeypatch):
+def test_a_blocked_member_does_not_start_while_it_is_being_cancelled(project, journal, hand, monkeypatch):
     alone.dispatch("outside")
     flow = dispatch(batch([alone.job("member")]))
     alone.dispatch("next")
-    before_first_call(monkeypatch, progression, "conclude", lambda: elsewhere(hand.drain))
+    before_first_call(monkeypatch, cancelling, "finish", lambda: elsewhere(hand.drain))
 
     flow.cancel()
 
@@ -177,12 +171,12 @@ def test_a_parked_member_does_not_start_while_it_is_being_cancelled(project, jou
 
 
 @pytest.mark.stores(*LOCKING)
-def test_a_member_that_is_cancelled_as_it_is_invited_absorbs_no_dispatch(project, journal, hand, monkeypatch):
+def test_a_member_that_is_cancelled_as_it_is_unblocked_absorbs_no_dispatch(project, journal, hand, monkeypatch):
     unique = alone.options(unique=True)
     unique.dispatch("outside")
     flow = dispatch(batch([unique.job("again")]))
 
-    with meanwhile(monkeypatch, invitations, "send_queued", flow.cancel):
+    with meanwhile(monkeypatch, transitions, "send_queued", flow.cancel):
         hand.finish(*hand.claim())
 
     assert not unique.dispatch("again").duplicate
@@ -191,14 +185,14 @@ def test_a_member_that_is_cancelled_as_it_is_invited_absorbs_no_dispatch(project
 
 
 @pytest.mark.stores(*LOCKING)
-def test_a_member_that_is_cancelled_as_it_is_parked_absorbs_no_dispatch(project, journal, hand, monkeypatch):
+def test_a_member_that_is_cancelled_as_it_is_blocked_absorbs_no_dispatch(project, journal, hand, monkeypatch):
     unique = alone.options(unique=True)
     explode.options(concurrency=Concurrency(1, name="key", ordered=True), tries=2).dispatch("first")
     hand.finish(*hand.claim())  # Between its tries, it has the slot.
     [retry] = hand.claim()
     flow = dispatch(batch([unique.options(delay=0.001).job("again")]))
 
-    with meanwhile(monkeypatch, gates, "invite", flow.cancel):
+    with meanwhile(monkeypatch, slots, "unblock_waiters", flow.cancel):
         assert hand.finish(*wait_until(hand.claim)).ending == "parked"
 
     assert not unique.dispatch("again").duplicate
@@ -209,9 +203,9 @@ def test_a_member_that_is_cancelled_as_it_is_parked_absorbs_no_dispatch(project,
 
 def test_cancelling_a_link_as_its_turn_comes_spares_the_callers_transaction(project, journal, hand, monkeypatch):
     flow = dispatch(chain(mark.job("a"), mark.options(track=True).job("b")))
-    ticket = Ticket(JobRecord.objects.get(state=JobRecord.State.HELD).id)
+    ticket = Ticket(JobRecord.objects.get(state=JobRecord.State.PENDING).id)
 
-    with meanwhile(monkeypatch, progression, "count", transaction.atomic(ticket.cancel)):
+    with meanwhile(monkeypatch, progression, "advance", transaction.atomic(ticket.cancel)):
         hand.finish(*hand.claim())
 
     hand.drain()

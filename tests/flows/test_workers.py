@@ -6,9 +6,10 @@ from django.db import connection, transaction
 
 from django_jobs import batch, chain, dispatch
 from django_jobs.db.access import get_dialect
-from django_jobs.dispatching.features import End, State
-from django_jobs.dispatching.records import conclude
 from django_jobs.drivers.base import Outgoing
+from django_jobs.lifecycle.outcome import End
+from django_jobs.lifecycle.states import State
+from django_jobs.lifecycle.transitions import finish
 from django_jobs.models import Batch, JobRecord, QueuedJob
 from tests.flows.conftest import callbacks, counts
 from tests.sample.jobs.basic import held, mark, nothing
@@ -113,8 +114,8 @@ def test_statements_on_a_freshly_filled_record_table_use_an_index(project):
     with get_dialect().own_transaction(), connection.cursor() as cursor:
         queries = []
         with connection.execute_wrapper(lambda execute, *query: queries.append(query[:2]) or execute(*query)):
-            conclude([End(job_id, State.SUCCEEDED) for job_id in ids[:500]])
-            conclude([End(ids[-1], State.FAILED)])
+            finish([End(job_id, State.SUCCEEDED) for job_id in ids[:500]])
+            finish([End(ids[-1], State.FAILED)])
         statements = [(sql, values) for sql, values in queries if table in sql]
         assert len(statements) >= 5
         for statement, values in statements:

@@ -98,7 +98,8 @@ def test_with_unique_too_no_earlier_job_takes_the_place_of_the_last(db, jobs, hi
         failed.retry()
     jobs.drain(wait=True)
 
-    assert (saved[-1], Hold.objects.count()) == ("new", 0)
+    assert saved[-1] == "new"
+    assert Hold.objects.count() == FailedJob.objects.count()
 
 
 def test_it_is_refused_with_a_key_that_lasts_through_the_run(db):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from django_jobs.conf import get_settings
 from django_jobs.exceptions import InvalidSetting, NotMigrated
-from django_jobs.execution.outcome import Ending, Outcome
+from django_jobs.lifecycle.outcome import Ending, Outcome
 from django_jobs.metrics import counts, histogram, rollup
 from django_jobs.metrics.header_scan import due_of, name_of, times_by_name
 from django_jobs.metrics.queries import by_job, rates, series

@@ -12,9 +12,9 @@ from django.db import connection, connections
 from django.test.utils import CaptureQueriesContext
 
 from django_jobs import batch, chain, list_schedules, run_now, schedule
+from django_jobs.core.environment import Environment
 from django_jobs.drivers.base import Return
 from django_jobs.exceptions import InvalidSchedule
-from django_jobs.execution.environment import Environment
 from django_jobs.execution.runner import Runner
 from django_jobs.features.schedules.declaring import declared
 from django_jobs.features.schedules.scheduler import Scheduler

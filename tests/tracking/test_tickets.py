@@ -7,8 +7,8 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import translation
 
 from django_jobs import Concurrency, Ticket
-from django_jobs.dispatching.pruning import prune_some
 from django_jobs.exceptions import InvalidJob, InvalidOption, JobCancelled, JobFailed, NotTracked, UnencodableArgument
+from django_jobs.lifecycle.pruning import prune_some
 from django_jobs.models import FailedJob, Hold, JobNote, Marker
 from tests.sample.jobs.basic import explode, held, mark
 from tests.sample.jobs.late import returns_lazy_text, returns_what_cannot_be_read

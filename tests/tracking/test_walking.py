@@ -8,8 +8,8 @@ import pytest
 
 from django_jobs import Fail, Release, current_job, dispatch_sync, job
 from django_jobs.core.attempt import Attempt
+from django_jobs.core.environment import Environment
 from django_jobs.exceptions import InvalidJob
-from django_jobs.execution.environment import Environment
 from django_jobs.features.checkpoints import walking
 from django_jobs.models import FailedJob
 from tests.sample.factories import NoteFactory

@@ -2,7 +2,7 @@
 
 import pytest
 
-from django_jobs.execution.outcome import History
+from django_jobs.execution.history import History
 from django_jobs.worker.ipc.protocol import Reason
 from django_jobs.worker.pool.blame import Evidence, Requeue, blame
 

@@ -15,9 +15,8 @@ from django_jobs.core.attempt import Attempt, RunHook
 from django_jobs.core.limits import digest
 from django_jobs.db.transactions import open_transactions
 from django_jobs.dispatching.sending import write_with_the_commit
-from django_jobs.dispatching.ticket import read_note
 from django_jobs.exceptions import Fail, InvalidJob, Release, UnencodableArgument
-from django_jobs.features.tracking.notes import write_note
+from django_jobs.features.tracking.notes import read_note, write_note
 from django_jobs.models.paging import PAGE
 
 CHECKPOINT_EVERY = 1.0

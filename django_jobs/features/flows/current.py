@@ -7,11 +7,13 @@ from django.db.models import F, Min
 from django.utils.asyncio import async_unsafe
 
 from django_jobs.core.attempt import Attempt, RunHook
-from django_jobs.dispatching.records import conclude
+from django_jobs.features.flows import state
+from django_jobs.features.flows.building import Builder, Place, Row
 from django_jobs.features.flows.declaring import Member, links_of
-from django_jobs.features.flows.filling import write_rows
-from django_jobs.features.flows.packing import Packer, Place, Row
-from django_jobs.features.flows.progression import held, locked, next_position
+from django_jobs.features.flows.filling import next_position, write_rows
+from django_jobs.features.flows.progression import members
+from django_jobs.lifecycle.states import PENDING
+from django_jobs.lifecycle.transitions import finish
 from django_jobs.models import Batch
 
 
@@ -39,11 +41,11 @@ class RunningChain(RunHook):
 
     def append(self, *links: Member | Iterable[Member]) -> None:
         """Run these after the chain's last link."""
-        self._pack(links_of(links), goes_next=False)
+        self._add(links_of(links), goes_next=False)
 
     def prepend(self, *links: Member | Iterable[Member]) -> None:
         """Run these right after this link."""
-        self._pack(links_of(links), goes_next=True)
+        self._add(links_of(links), goes_next=True)
 
     async def aappend(self, *links: Member | Iterable[Member]) -> None:
         await sync_to_async(self.append)(*links)
@@ -52,20 +54,20 @@ class RunningChain(RunHook):
         await sync_to_async(self.prepend)(*links)
 
     @async_unsafe("In an async job, use `await current_job().chain.aappend(...)` or `aprepend(...)`.")
-    def _pack(self, links: Iterable[Member], goes_next: bool) -> None:
+    def _add(self, links: Iterable[Member], goes_next: bool) -> None:
         self.attempt.additions += 1
         chain = Batch.objects.get(id=self.id)
         place = Place(chain, self.attempt.header("flow")["batch"], chain.path.count("/"))
         before = chain.total
-        rows = list(Packer.adding_to(chain).members(links, place))
+        rows = list(Builder.adding_to(chain).members(links, place))
         self._additions.append((goes_next, chain.total - before, rows))
 
     def commit(self) -> None:
         for goes_next, count, rows in self._additions:
-            chain = next(iter(locked([self.id])), None)
+            chain = state.lock_one(self.id)
             if chain is None or chain.cancelled:
                 return
-            first = (held(chain).aggregate(first=Min("position"))["first"] or 0) - count
-            ends = write_rows(rows, self.id, first if goes_next else next_position(chain))
+            first = (members(self.id, PENDING).aggregate(first=Min("position"))["first"] or 0) - count
+            ends = write_rows(rows, self.id, first if goes_next else next_position(self.id))
             Batch.objects.filter(id=self.id).update(total=F("total") + count)
-            conclude(ends)
+            finish(ends)

@@ -1,15 +1,15 @@
-"""chain() and batch(), which describe work. dispatch() sets it going."""
+"""chain() and batch(), which describe work. dispatch() starts it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from django_jobs import parsing
+from django_jobs.core.composite import Composite
 from django_jobs.core.definition import BoundJob, Dispatchable, as_bound
 from django_jobs.core.options import OptionValues
-from django_jobs.dispatching.features import Composite
 from django_jobs.exceptions import InvalidJob, InvalidOption
 from django_jobs.models import Batch
 
@@ -44,10 +44,10 @@ class Flow(Composite):
         def dispatch(self) -> object:
             raise AttributeError(f"Write dispatch({'chain' if self.sequential else 'batch'}(...)) to send it.")
 
-    def launch(self, options: OptionValues) -> Batch:
+    def launch(self, options: OptionValues, headers: Mapping[str, Any]) -> Batch:
         from django_jobs.features.flows.filling import launch
 
-        return launch(self, options)
+        return launch(self, options, headers)
 
     def repeatable(self) -> Flow:
         def kept(member: Any) -> Any:
@@ -63,7 +63,7 @@ class Flow(Composite):
 
 
 class _ReadOnce:
-    """A second reading would find nothing, and an empty flow reports success."""
+    """Refuses to read a generator twice. It would be empty, and an empty flow reports success."""
 
     def __init__(self, members: Iterator[Member]) -> None:
         self._members: Iterator[Member] | None = members
@@ -76,14 +76,14 @@ class _ReadOnce:
 
 
 def members_of(given: Iterable[Member] | Member) -> Iterable[Member]:
-    """One member stands for a list of one."""
+    """Return the members. A single one counts as a list of one."""
     if isinstance(given, Iterator):
         return _ReadOnce(given)
     return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def links_of(given: tuple[Member | Iterable[Member], ...]) -> Iterable[Member]:
-    """Several arguments, or one iterable. Anything else among several is refused when it is packed."""
+    """Return the members, which were given as several arguments or as one iterable."""
     return members_of(given[0]) if len(given) == 1 else given  # type: ignore[return-value]
 
 

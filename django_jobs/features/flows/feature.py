@@ -1,57 +1,49 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from time import monotonic
+from functools import partial
 from typing import Any
 
 from django_jobs.core.attempt import Attempt
-from django_jobs.dispatching.features import Concluded, End, Feature, State, Veto
-from django_jobs.dispatching.statements import BATCHES, run
-from django_jobs.features.flows import progression
+from django_jobs.features.flows import cancelling, progression, state
+from django_jobs.lifecycle.features import Feature, FollowUp
+from django_jobs.lifecycle.outcome import Outcome, discarded
+from django_jobs.lifecycle.records import Record
+from django_jobs.lifecycle.states import CANCELLED
 from django_jobs.models import JobRecord
 
-# Quick members share one look at their batch for this long.
-_TRUSTED_FOR = 0.02
-# In its record until it ends. Someone who retries a member of a cancelled batch means it to run.
-_WANTED = "It was retried after its batch was cancelled."
+
+class FlowFeature(Feature):
+    """Counts the members of chains and batches as they end, and queues what comes next."""
+
+    name = "flow"
+
+    def is_valid(self, header: Any) -> bool:
+        return isinstance(header, dict) and all(isinstance(flow_id, str | None) for flow_id in header.values())
+
+    def before_run(self, attempt: Attempt, header: Any) -> Outcome | None:
+        flow_id = header.get("member") or header.get("chain")  # A callback has neither, and is never cancelled.
+        if flow_id and cancelling.is_cancelled(flow_id) and not cancelling.is_exempt(attempt):
+            return discarded(attempt.id, CANCELLED, state.CANCEL_REASON)
+        return None
+
+    def on_finish(self, records: Sequence[Record]) -> FollowUp:
+        members = _members_by_flow(records)
+        flows = state.lock(members)
+        cancelling.forget_exemptions([member.id for flow in flows if flow.cancelled for member in members[flow.id]])
+        return partial(progression.advance, flows, members)
+
+    def on_retry(self, records: Sequence[Record]) -> Iterable[str]:
+        members = _members_by_flow(records)
+        for flow in state.lock(members):
+            progression.reopen(flow, retried=len(members[flow.id]))
+            if flow.cancelled:  # Someone who retries a member of a cancelled batch wants it to run.
+                cancelling.exempt([member.id for member in members[flow.id]])
+        return list(members)  # A nested flow has a record of its own, which failed together with its member.
 
 
-def _members_by_flow(records: Sequence[Concluded]) -> dict[str, list[Concluded]]:
+def _members_by_flow(records: Sequence[Record]) -> dict[str, list[Record]]:
     members = defaultdict(list)
     for record in records:
         if record.role == JobRecord.Role.MEMBER:
             members[record.batch_id].append(record)
     return members
-
-
-class FlowFeature(Feature):
-    def start(self, attempt: Attempt, header: Any) -> Veto | None:
-        flow_id = header.get("member") or header.get("chain")
-        if not flow_id:
-            return None
-        now, seen = monotonic(), progression.seen_active
-        if now - seen.get(flow_id, -_TRUSTED_FOR) < _TRUSTED_FOR:
-            return None
-        if run(f"SELECT 1 FROM {BATCHES} WHERE id = %s AND cancelled_at IS NOT NULL", [flow_id]):
-            record = JobRecord.objects.filter(id=attempt.id, outcome=_WANTED)
-            is_wanted = "retried" in attempt.envelope and record.exists()
-            return None if is_wanted else Veto("Its batch was cancelled.", State.CANCELLED)
-        if len(seen) > 1000:
-            seen.clear()
-        seen[flow_id] = now
-        return None
-
-    def conclude(self, records: Sequence[Concluded]) -> Iterable[End]:
-        members = _members_by_flow(records)
-        flows = progression.locked(members)
-        # Innermost first, since an outer flow may cancel the inner ones that were just read.
-        flows.sort(key=lambda flow: -len(flow.path))
-        # Locked now and counted later, so that a job's keys are free before its chain queues the next link.
-        return (end for flow in flows for end in progression.count(flow, members[flow.id]))
-
-    def reopen(self, records: Sequence[Concluded]) -> Iterable[str]:
-        members = _members_by_flow(records)
-        for flow in progression.locked(members):
-            progression.uncount(flow, len(members[flow.id]))
-            if flow.cancelled:
-                JobRecord.objects.filter(id__in=[record.id for record in members[flow.id]]).update(outcome=_WANTED)
-        return list(members)

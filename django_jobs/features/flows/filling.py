@@ -1,110 +1,116 @@
-"""Writes a flow's members. A fill is one transaction, so a flow is never seen half full."""
+"""Writes a flow's members. They are written in one transaction, so nobody sees a flow half full."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
-from django.db.models import F
+from django.db.models import F, Max
 
 from django_jobs.core.options import OptionValues
-from django_jobs.dispatching.entry import CHUNK_BYTES
-from django_jobs.dispatching.features import End, PendingJob
-from django_jobs.dispatching.records import conclude, enqueue
+from django_jobs.dispatching.pending import CHUNK_BYTES, CHUNK_JOBS
 from django_jobs.dispatching.sending import is_deferred, write_with_the_commit
 from django_jobs.exceptions import BatchFinished
+from django_jobs.features.flows import state
+from django_jobs.features.flows.building import Builder, MemberRow, Place, Row
 from django_jobs.features.flows.declaring import Flow, Member, members_of
-from django_jobs.features.flows.packing import Packer, Place, Row
-from django_jobs.features.flows.progression import finish, locked, next_position, release_members
+from django_jobs.features.flows.progression import finish_flows, members, start_members
+from django_jobs.lifecycle.cancelling import cancel_if_rolled_back
+from django_jobs.lifecycle.outcome import End
+from django_jobs.lifecycle.states import PENDING
+from django_jobs.lifecycle.transitions import create, finish
 from django_jobs.models import Batch
 
-_CHUNK_ROWS = 2000
 
-
-def launch(flow: Flow, options: OptionValues) -> Batch:
-    packer = Packer(options)
-    row = packer.new_batch(flow, is_live=True)
-    # Packed as they are written, so that a bad member undoes all of it. No one else can be locking these rows yet.
-    rows: Iterable[Row] = packer.flow(flow, row)
+def launch(flow: Flow, options: OptionValues, headers: Mapping[str, Any]) -> Batch:
+    builder = Builder(options, headers)
+    batch = builder.new_batch(flow, has_turn=True)
+    # Members are serialized as they are written, so a bad one undoes the whole flow.
+    rows: Iterable[Row] = builder.flow(flow, batch)
     if is_deferred():
         rows = list(rows)  # A bad member must raise before the commit.
 
     def write() -> None:
-        if conclude(write_rows(rows)) or not row.total:
-            row.refresh_from_db()
+        if finish(write_rows(rows, is_new_flow=True)) or not batch.total:
+            batch.refresh_from_db()
 
     write_with_the_commit(write, repeatable=False)
-    if packer.runs_inline and not is_deferred():
-        row.refresh_from_db()  # Its jobs may have run.
-    return row
+    if builder.runs_inline and not is_deferred():
+        batch.refresh_from_db()  # Its jobs may have run.
+    return batch
 
 
-def add(flow: Batch, members: Iterable[Member] | Member) -> int:
-    # Packed against a stand-in, so that positions and the total can wait for the lock.
-    stand_in = _still_open(flow, Batch.objects.filter(id=flow.id))
-    stand_in.total, stand_in.started = 0, stand_in.started and not flow.sequential
-    rows = _packed_ahead(Packer.adding_to(flow).members(members_of(members), Place.within(stand_in)))
+def add(batch: Batch, given: Iterable[Member] | Member) -> int:
+    # The members are counted on a copy, so that the real positions and total can wait for the lock.
+    copy = Batch.objects.filter(id=batch.id).first()
+    if copy is None or copy.finished or copy.cancelled:
+        raise _closed(batch, exists=copy is not None)
+    copy.total, copy.started = 0, copy.started and not batch.sequential
+    rows = _read_ahead(Builder.adding_to(batch).members(members_of(given), Place.within(copy)))
 
     def write() -> None:
-        # The lock keeps the batch from finishing while it is being filled.
-        current = _still_open(flow, locked([flow.id]))
-        ends = write_rows(rows, flow.id, next_position(current) if current.sequential else current.total)
-        Batch.objects.filter(id=flow.id).update(total=F("total") + stand_in.total)
-        if current.started and not (current.sequential or stand_in.started):  # Its turn came meanwhile.
-            ends += release_members(current)
-        conclude(ends)
-        flow.refresh_from_db()
+        flow = state.lock_one(batch.id)  # The lock keeps the batch from finishing meanwhile.
+        if flow is None or flow.finished or flow.cancelled:
+            raise _closed(batch, exists=flow is not None)
+        ends = write_rows(rows, flow.id, next_position(flow.id) if flow.sequential else flow.total)
+        Batch.objects.filter(id=flow.id).update(total=F("total") + copy.total)
+        if flow.started and not (flow.sequential or copy.started):  # The batch's turn came after it was copied.
+            ends += start_members(flow)
+        finish(ends)
+        batch.refresh_from_db()
 
     write_with_the_commit(write, repeatable=isinstance(rows, list))
-    return stand_in.total
+    return copy.total
 
 
-def _still_open(flow: Batch, found: Iterable[Batch]) -> Batch:
-    current = next(iter(found), None)
-    if current is None:
-        raise BatchFinished(f"{flow} takes no jobs: it has been pruned, or its transaction has not committed.")
-    if current.finished or current.cancelled:
-        raise BatchFinished(f"{flow} has finished or been cancelled, so it takes no more jobs.")
-    return current
+def _closed(batch: Batch, *, exists: bool) -> BatchFinished:
+    if exists:
+        return BatchFinished(f"{batch} has finished or been cancelled, so it takes no more jobs.")
+    return BatchFinished(f"{batch} takes no jobs: it has been pruned, or its transaction has not committed.")
 
 
-def _packed_ahead(rows: Iterator[Row]) -> Iterable[Row]:
-    """A list if they are few, so that a deadlock can write them again. A stream of more is read once."""
+def next_position(chain_id: str) -> int:
+    return int((members(chain_id, PENDING).aggregate(last=Max("position"))["last"] or 0) + 1)
+
+
+def _read_ahead(rows: Iterator[Row]) -> Iterable[Row]:
+    """Return a list if the rows are few, so that they can be written again after a deadlock."""
     if is_deferred():
         return list(rows)  # A bad member must raise before the commit, and arguments are read at the call.
-    first: list[Row] = []
+    first, has_more = _next_chunk(rows)
+    return itertools.chain(first, rows) if has_more else first
+
+
+def _next_chunk(rows: Iterator[Row]) -> tuple[list[Row], bool]:
+    chunk: list[Row] = []
     size = 0
     for row in rows:
-        first.append(row)
-        size += 0 if isinstance(row, Batch) else len(row.message.body)
-        if len(first) >= _CHUNK_ROWS or size > CHUNK_BYTES:
-            return itertools.chain(first, rows)
-    return first
+        chunk.append(row)
+        size += 0 if isinstance(row, Batch) else len(row.pending.message.body)
+        if len(chunk) >= CHUNK_JOBS or size > CHUNK_BYTES:
+            return chunk, True
+    return chunk, False
 
 
-def write_rows(rows: Iterable[Row], flow_id: str = "", shift: int = 0) -> list[End]:
-    """Gives what has ended already. The positions of the members of `flow_id` move by `shift`."""
+def write_rows(rows: Iterable[Row], flow_id: str = "", shift: int = 0, *, is_new_flow: bool = False) -> list[End]:
+    """Return what has ended already. `shift` is added to the positions of the members of `flow_id`."""
     ends: list[End] = []
-    pending_jobs: list[PendingJob] = []
-    flows: list[Batch] = []
-    empty: list[Batch] = []
-    size = 0
-
-    def flush() -> None:
-        ends.extend(enqueue(pending_jobs))
-        Batch.objects.bulk_create(flows)
-        pending_jobs.clear()
-        flows.clear()
-
-    for row in rows:
-        if isinstance(row, Batch):
-            flows.append(row)
-            empty += [row] * (row.started and not row.total)
-        else:
-            # A copy, since admitting a pending job changes it.
-            pending_jobs.append(replace(row, position=row.position + shift * (row.batch_id == flow_id)))
-            size += len(row.message.body)
-        if len(pending_jobs) >= _CHUNK_ROWS or size > CHUNK_BYTES:
-            flush()
-            size = 0
-    flush()
-    return ends + [end for flow in empty for end in finish(flow)]
+    empty: list[str] = []
+    remaining, has_more = iter(rows), True
+    while has_more:
+        chunk, has_more = _next_chunk(remaining)
+        member_rows = [row for row in chunk if isinstance(row, MemberRow)]
+        batches = [row for row in chunk if isinstance(row, Batch)]
+        # These are copies, because create() changes them and a deadlock may have them written again.
+        pending_jobs = [
+            replace(row.pending, position=row.pending.position + shift * (row.pending.batch_id == flow_id))
+            for row in member_rows
+        ]
+        ends += create(pending_jobs)
+        Batch.objects.bulk_create(batches)
+        if is_new_flow:
+            cancel_if_rolled_back(pending.id for pending in pending_jobs)
+        empty += [batch.id for batch in batches if batch.started and not batch.total]
+        for row, pending in zip(member_rows, pending_jobs, strict=True):
+            row.announce(is_duplicate=bool(pending.duplicate_of))
+    return ends + [end for batch_id in empty for end in finish_flows(state.lock([batch_id]))]

@@ -1,166 +1,189 @@
-"""Moves a flow on as its members end. All but cancel() run in a transaction, and give what else has ended."""
+"""Moves flows on as their members end. Each function takes locked flows, and returns what else has ended."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 
-from django.db.models import F, Max, QuerySet
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from django_jobs.conf import get_settings
-from django_jobs.db.access import get_dialect, store_now
-from django_jobs.db.transactions import despite_deadlocks
-from django_jobs.dispatching.features import Concluded, End, State
-from django_jobs.dispatching.records import conclude, reopened, requeue, stand_aside
-from django_jobs.dispatching.statements import BATCHES, RECORDS, run, run_for, slots
+from django_jobs.db.access import store_now
+from django_jobs.db.sql import Values, execute, query
+from django_jobs.features.flows import state
+from django_jobs.features.flows.state import FlowState
+from django_jobs.lifecycle import records
+from django_jobs.lifecycle.cancelling import step_aside
+from django_jobs.lifecycle.outcome import End
+from django_jobs.lifecycle.records import Record
+from django_jobs.lifecycle.states import BLOCKED, CANCELLED, FAILED, PENDING, QUEUED, SKIPPED, SUCCEEDED
+from django_jobs.lifecycle.transitions import unblock
 from django_jobs.models import Batch, JobRecord
 from django_jobs.models.paging import PAGE, pages
 
-Role = JobRecord.Role
+MEMBER, CATCH, THEN, FINALLY = JobRecord.Role
 
-# Flow ids that this process has lately seen not to be cancelled, and when.
-seen_active: dict[str, float] = {}
-
-
-def locked(ids: Iterable[str]) -> list[Batch]:
-    """Their outermost flows are locked first. Ends travel outwards and cancels inwards, and would deadlock."""
-    wanted = set(ids)
-    flows = _locked(wanted, " AND root_id = id")
-    if nested := wanted - {flow.id for flow in flows}:
-        _locked({root for (root,) in run_for(nested, f"SELECT root_id FROM {BATCHES} WHERE id IN (%s)")})
-        flows += _locked(nested)
-    return flows
+# When this process last saw each flow uncancelled. cancelling.is_cancelled() keeps it.
+seen_uncancelled: dict[str, float] = {}
 
 
-def _locked(ids: set[str], condition: str = "") -> list[Batch]:
-    dialect = get_dialect()
-    select = f"SELECT * FROM {BATCHES} WHERE id IN ({slots(ids)}){condition} ORDER BY id{dialect.for_update}"
-    return list(Batch.objects.raw(select, list(ids), using=dialect.connection.alias)) if ids else []
+def members(flow_id: str, in_state: int) -> QuerySet[JobRecord]:
+    return JobRecord.objects.filter(batch_id=flow_id, role=MEMBER, state=in_state).order_by("position")
 
 
-def held(flow: Batch) -> QuerySet[JobRecord]:
-    return JobRecord.objects.filter(batch_id=flow.id, role=Role.MEMBER, state=State.HELD).order_by("position")
-
-
-def next_position(chain: Batch) -> int:
-    return int((held(chain).aggregate(last=Max("position"))["last"] or 0) + 1)
-
-
-def count(flow: Batch, ended: Sequence[Concluded]) -> list[End]:
-    if flow.finished:
-        # A link that waited behind a failed one was cancelled. It counts as skipped already.
-        return [] if flow.cancelled else _cancel(flow)
-    states = Counter(member.state for member in ended)
-    flow.succeeded += states[State.SUCCEEDED]
-    flow.failed += states[State.FAILED]
-    flow.skipped += states[State.SKIPPED] + states[State.CANCELLED]
+def advance(flows: Sequence[FlowState], ended: Mapping[str, Sequence[Record]]) -> list[End]:
+    """Count the members that have ended, by flow id, and queue the links and callbacks whose turn has come."""
     ends: list[End] = []
-    if states[State.FAILED]:
-        flow.error = flow.error or next(member.outcome for member in ended if member.state == State.FAILED)
-        ends += _release(flow, Role.CATCH)
-    must_cancel = (states[State.FAILED] and flow.cancel_on_failure) or (states[State.CANCELLED] and flow.sequential)
-    if must_cancel and not flow.cancelled:
-        ends += _cancel(flow)
-    if flow.sequential and not flow.cancelled:
-        if flow.failed:
-            flow.skipped += flow.pending  # They stay held, for a retry to resume.
-        elif flow.pending:
-            ends += _release(flow, limit=1)
-    # One that finished before its turn would let the link after it overtake.
-    if not flow.pending and (flow.started or flow.cancelled):
-        return ends + finish(flow)
-    _save_counts(flow)
+    # The innermost flows go first, because an outer flow may cancel inner ones that have already been read.
+    for _, same_depth in groupby(sorted(flows, key=lambda flow: -len(flow.path)), lambda flow: len(flow.path)):
+        ends += _advance(list(same_depth), ended)
     return ends
 
 
-def finish(flow: Batch) -> list[End]:
-    flow.finished_at = timezone.now()
-    flow.prune_at = store_now(get_settings().retention) if flow.root_id == flow.id else None
-    if flow.skipped and not (flow.cancelled or flow.allow_failures or flow.sequential):
-        # Part of its work was called off, so `then` must not report it done.
-        called_off = JobRecord.objects.filter(batch_id=flow.id, role=Role.MEMBER, state=State.CANCELLED)
-        flow.cancelled_at = flow.finished_at if called_off.exists() else None
-    _save(flow)
+def _advance(flows: Sequence[FlowState], ended: Mapping[str, Sequence[Record]]) -> list[End]:
+    ends: list[End] = []
+    for flow in flows:
+        # Someone cancelled a link that waited behind a failed one. That link counts as skipped already.
+        if flow.finished and not flow.cancelled:
+            ends += cancel_members(flow)
+    flows = [flow for flow in flows if not flow.finished]
+    counts = {flow.id: Counter([member.state for member in ended[flow.id]]) for flow in flows}
+    for flow in flows:
+        _update_error(flow, ended[flow.id])
+    _add_counts(flows, counts)
+    ends += _queue_callbacks([flow for flow in flows if counts[flow.id][FAILED]], CATCH)
+    for flow in flows:
+        must_cancel = (
+            counts[flow.id][CANCELLED] if flow.sequential else flow.cancel_on_failure and counts[flow.id][FAILED]
+        )
+        if must_cancel and not flow.cancelled:
+            ends += cancel_members(flow)
+    chains = [flow for flow in flows if flow.sequential and flow.pending and not flow.cancelled]
+    # The links behind a failed one count as skipped. They stay pending, so that a retry can resume the chain.
+    stopped = [chain for chain in chains if chain.failed]
+    _add_counts(stopped, {chain.id: Counter({SKIPPED: chain.pending}) for chain in stopped})
+    ends += _queue_next_links([chain for chain in chains if not chain.failed])
+    # A nested flow that finished before its turn would let the link after it start early.
+    return ends + finish_flows([flow for flow in flows if not flow.pending and (flow.started or flow.cancelled)])
+
+
+def _update_error(flow: FlowState, ended: Sequence[Record]) -> None:
+    """Keep the error of the first member that is still failed. An error outlasts its retry until a member succeeds."""
+    if flow.failed:
+        return
+    error = next((member.outcome for member in ended if member.state == FAILED), "")
+    if error != flow.error and (error or any(member.state == SUCCEEDED for member in ended)):
+        flow.error = error
+        Batch.objects.filter(id=flow.id).update(error=error)
+
+
+def _add_counts(flows: Sequence[FlowState], counts: Mapping[str, Counter[int]]) -> None:
+    by_change = defaultdict(list)
+    for flow in flows:
+        count = counts[flow.id]
+        succeeded, failed, skipped = change = count[SUCCEEDED], count[FAILED], count[SKIPPED] + count[CANCELLED]
+        flow.succeeded += succeeded
+        flow.failed += failed
+        flow.skipped += skipped
+        by_change[change].append(flow.id)
+    for change, ids in by_change.items():
+        additions = "succeeded = succeeded + %s, failed = failed + %s, skipped = skipped + %s"
+        execute(f"UPDATE {state.TABLE} SET {additions} WHERE id IN %s", *change, ids)
+
+
+def finish_flows(flows: Sequence[FlowState]) -> list[End]:
+    """Mark flows finished, and queue their callbacks. A nested flow then ends as a member of the flow around it."""
+    now = timezone.now()
+    for flow in flows:
+        may_be_partial = flow.skipped and not (flow.cancelled or flow.allow_failures or flow.sequential)
+        if may_be_partial and members(flow.id, CANCELLED).exists():
+            flow.cancelled = True  # A member was cancelled, so `then` must not report the work as done.
+            Batch.objects.filter(id=flow.id).update(cancelled_at=now)
+    for is_nested, group in groupby(flows, lambda flow: flow.is_nested):
+        prune_at = None if is_nested else store_now(get_settings().retention)
+        Batch.objects.filter(id__in=[flow.id for flow in group]).update(finished_at=now, prune_at=prune_at)
+    own_ends = {flow.id: _end_of(flow) for flow in flows}
+    ends = _queue_callbacks([flow for flow in flows if own_ends[flow.id].state == SUCCEEDED], THEN)
+    ends += _queue_callbacks(flows, FINALLY)
+    return ends + [own_ends[flow.id] for flow in flows if flow.is_nested]
+
+
+def _end_of(flow: FlowState) -> End:
     if flow.failed and not flow.allow_failures:
-        end = End(flow.id, State.FAILED, flow.error)
-    else:
-        end = End(flow.id, State.CANCELLED if flow.cancelled else State.SUCCEEDED)
-    # A callback is released by a change of its own state, and so once however often the flow finishes.
-    ends = _release(flow, Role.THEN) if end.state == State.SUCCEEDED else []
-    return [*ends, *_release(flow, Role.FINALLY), *[end] * (flow.root_id != flow.id)]
+        return End(flow.id, FAILED, flow.error)
+    return End(flow.id, CANCELLED if flow.cancelled else SUCCEEDED)
 
 
-def uncount(flow: Batch, retried: int) -> None:
-    if flow.sequential and flow.finished and not flow.cancelled:
-        flow.skipped -= held(flow).count()
-    flow.failed -= retried
-    flow.finished_at = flow.prune_at = None
-    _save(flow)
-
-
-def _save_counts(flow: Batch) -> None:
-    counts = flow.succeeded, flow.failed, flow.skipped, flow.error
-    run(f"UPDATE {BATCHES} SET succeeded = %s, failed = %s, skipped = %s, error = %s WHERE id = %s", [*counts, flow.id])
-
-
-def _save(flow: Batch) -> None:
-    changing = ("succeeded", "failed", "skipped", "error", "cancelled_at", "finished_at", "prune_at")
-    Batch.objects.filter(id=flow.id).update(**{field: getattr(flow, field) for field in changing})
-
-
-def _release(flow: Batch, role: int = Role.MEMBER, limit: int | None = None) -> list[End]:
-    ends: list[End] = []
-    rows = (
-        f"SELECT id, connection, queue, envelope, delay, position FROM {RECORDS} "
-        f"WHERE batch_id = %s AND role = {role} AND state = {State.HELD}"
+def reopen(flow: FlowState, retried: int) -> None:
+    """Take failed members out of the counts, because they are being retried."""
+    resumed = members(flow.id, PENDING).count() if flow.sequential and flow.finished and not flow.cancelled else 0
+    still_failed = members(flow.id, FAILED).values_list("outcome", flat=True)
+    Batch.objects.filter(id=flow.id).update(
+        failed=F("failed") - retried,
+        skipped=F("skipped") - resumed,
+        error=(flow.failed > retried and still_failed.first()) or flow.error,
+        finished_at=None,
+        prune_at=None,
     )
-    remaining = rows
-    while page := run(f"{remaining} ORDER BY position LIMIT {limit or PAGE}{get_dialect().for_update}", [flow.id]):
-        ends += requeue([reopened(*row[:-1]) for row in page if row[1]])
-        if nested := [row[0] for row in page if not row[1]]:
-            JobRecord.objects.filter(id__in=nested).update(state=State.QUEUED)
-            Batch.objects.filter(id__in=nested).update(started=True)
-            for inner in locked(nested):
-                ends += release_members(inner) if inner.pending else finish(inner)
-        if limit or len(page) < PAGE:
-            break
-        remaining = f"{rows} AND position > {page[-1][-1]}"  # Or each page would step over all those before it.
+
+
+def start_members(flow: FlowState) -> list[End]:
+    """The flow's turn has come. Queue a chain's first link, or all the members of a batch."""
+    if flow.sequential:
+        return _queue_next_links([flow])
+    ends: list[End] = []
+    remaining = pending = members(flow.id, PENDING).values_list("id", "position", named=True)
+    while page := list(remaining[:PAGE]):
+        ends += _queue([member.id for member in page])
+        remaining = pending.filter(position__gt=page[-1].position)
     return ends
 
 
-def release_members(flow: Batch) -> list[End]:
-    return _release(flow, limit=1 if flow.sequential else None)
+def _queue_next_links(chains: Sequence[FlowState]) -> list[End]:
+    if not chains:
+        return []
+    pending = f"FROM {records.TABLE} WHERE batch_id = chains.column1 AND role = {MEMBER} AND state = {PENDING}"
+    select = f"SELECT (SELECT id {pending} ORDER BY position LIMIT 1) AS id FROM %s AS chains"
+    return _queue([link.id for link in query(select, Values(chain.id for chain in chains)) if link.id])
 
 
-def cancel(flow: Batch) -> bool:
-    def work() -> bool:
-        current = next(iter(locked([flow.id])), None)
-        if current is None or current.finished or current.cancelled:
-            return False
-        conclude(_cancel(current))
-        flow.refresh_from_db()
-        return True
-
-    return despite_deadlocks(work)
+def _queue_callbacks(flows: Sequence[FlowState], role: int) -> list[End]:
+    """A callback leaves the pending state only once, so it runs once however often its flow finishes."""
+    if not flows:
+        return []
+    select = f"SELECT id FROM {records.TABLE} WHERE batch_id IN %s AND role = {role} AND state = {PENDING}"
+    return _queue([callback.id for callback in query(select, [flow.id for flow in flows])])
 
 
-def _cancel(flow: Batch) -> list[End]:
-    """Members that are in a queue are skipped when they come up, since they may be running."""
-    seen_active.clear()
-    flow.cancelled_at = timezone.now()
-    inner = flow.with_descendants().exclude(id=flow.id)
-    # What waits behind a failed link is left for a retry to resume.
+def _queue(ids: Sequence[str]) -> list[End]:
+    locked = {record.id: record for record in records.lock(ids, with_envelope=True) if record.state == PENDING}
+    ends = unblock([locked[job_id] for job_id in ids if job_id in locked])
+    if nested := [record.id for record in locked.values() if not record.connection]:
+        Batch.objects.filter(id__in=nested).update(started=True)
+        for inner in state.lock(nested):
+            ends += start_members(inner) if inner.pending else finish_flows([inner])
+    return ends
+
+
+def cancel_members(flow: FlowState) -> list[End]:
+    """Cancel a flow and those inside it. Queued members may be running, so each is skipped when its worker gets it."""
+    seen_uncancelled.clear()
+    flow.cancelled, now = True, timezone.now()
+    inner = Batch.objects.filter(root_id=flow.root_id, path__startswith=flow.path).exclude(id=flow.id)
+    # The flows behind a failed link stay as they are, so that a retry can resume them.
     stopped = set(inner.filter(finished_at__isnull=False, failed__gt=0).values_list("id", flat=True))
     paths = inner.filter(finished_at=None).values_list("id", "path")
     ends: list[End] = []
     for ids in pages([flow.id, *(inner_id for inner_id, path in paths if stopped.isdisjoint(path.split("/")))]):
-        Batch.objects.filter(id__in=ids, cancelled_at=None).update(cancelled_at=flow.cancelled_at)
-        jobs = JobRecord.objects.filter(batch_id__in=ids, role=Role.MEMBER).exclude(connection="")
-        # One that is locked is starting or ending, and its worker may be waiting for this flow.
-        still = jobs.select_for_update(skip_locked=True).values_list("id", flat=True)
-        waiting = [*jobs.filter(state=State.HELD).values_list("id", flat=True), *still.filter(state=State.PARKED)]
-        others = jobs.filter(state__in=(State.PARKED, State.QUEUED)).exclude(features="flow")
-        stand_aside(sorted(set(others.values_list("id", flat=True)).difference(waiting)))
-        ends += [End(job_id, State.CANCELLED, "Its batch was cancelled.") for job_id in waiting]
-        for idle in Batch.objects.filter(id__in=ids, started=False, total=F("skipped")):
-            ends += finish(idle)
+        Batch.objects.filter(id__in=ids, cancelled_at=None).update(cancelled_at=now)
+        jobs = (
+            JobRecord.objects.filter(batch_id__in=ids, role=MEMBER).exclude(connection="").values_list("id", flat=True)
+        )
+        # Locked records are skipped: their workers are starting or ending them, and may be waiting for this flow.
+        waiting = [*jobs.filter(state=PENDING), *jobs.filter(state=BLOCKED).select_for_update(skip_locked=True)]
+        ends += [End(job_id, CANCELLED, state.CANCEL_REASON, announces=True) for job_id in waiting]
+        with_keys = jobs.filter(state__in=(BLOCKED, QUEUED)).exclude(features="flow")
+        step_aside(sorted(set(with_keys).difference(waiting)))
+        empty = Batch.objects.filter(id__in=ids, started=False, total=F("skipped")).values_list("id", flat=True)
+        ends += finish_flows(state.lock(list(empty)))
     return ends

@@ -1,10 +1,9 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from django_jobs.core import codec
 from django_jobs.core.context import capture_context
 from django_jobs.core.definition import BoundJob, Definition
 from django_jobs.core.limits import Key, digest, selector
-from django_jobs.dispatching.features import Concluded
 from django_jobs.models import Hold
 
 
@@ -32,10 +31,3 @@ def key_maker(
         return digest(kind, name or definition.name, context, encoded=encoded, is_secret=is_secret)
 
     return make
-
-
-def release_holds(kind: Hold.Kind, records: Sequence[Concluded], **only: object) -> None:
-    # Found first, since a search that locks would wait for the rows of open transactions.
-    holds = Hold.objects.filter(job_id__in=[record.id for record in records], kind=kind, **only)
-    if ids := list(holds.values_list("id", flat=True)):
-        Hold.objects.filter(id__in=ids, **only).delete()

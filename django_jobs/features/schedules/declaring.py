@@ -16,10 +16,10 @@ from django.utils import timezone
 
 from django_jobs import parsing
 from django_jobs.conf import get_settings
+from django_jobs.core.composite import Composite
 from django_jobs.core.context import capture_locale
 from django_jobs.core.definition import BoundJob, Dispatchable, as_bound
 from django_jobs.core.options import Duration, Options, OptionValues, layer, parse_options
-from django_jobs.dispatching.features import Composite
 from django_jobs.dispatching.route import Route, new_id
 from django_jobs.drivers import get_driver, stand_ins
 from django_jobs.exceptions import InvalidJob, InvalidSchedule

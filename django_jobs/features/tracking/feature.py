@@ -1,59 +1,22 @@
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from django_jobs.core import envelope
-from django_jobs.core.attempt import Attempt
 from django_jobs.core.definition import Definition
 from django_jobs.core.options import OptionValues
-from django_jobs.db.access import transact
-from django_jobs.dispatching.features import Concluded, End, Feature, HeaderBuilder, State, Veto
-from django_jobs.dispatching.records import state_of
-from django_jobs.dispatching.starts import mark_running, markable
-from django_jobs.models import JobRecord, Marker
-
-_CANCELLED = Veto("It was cancelled.", State.CANCELLED)
+from django_jobs.dispatching.pending import HeaderBuilder, PendingJob
+from django_jobs.lifecycle.features import Feature
+from django_jobs.lifecycle.subjects import index_subjects
 
 
 class TrackFeature(Feature):
-    def header_builder(self, definition: Definition, options: OptionValues, connection: str) -> HeaderBuilder:
-        return lambda job: options["track"]
+    """track=True. The job's record shows that it runs and keeps its result, for its Ticket to read."""
 
-    def started(self, attempt: Attempt, header: Any) -> Veto | None:
-        environment = attempt.environment
-        if "errors" in attempt.envelope:  # Its failed job had the last of them, or a crash kept them from the record.
-            transact(lambda: _keep_errors(attempt, header))
-        if environment.marked_ahead and attempt.id in environment.marked_ahead:
-            environment.marked_ahead.remove(attempt.id)
-            return None
-        state, marked = transact(lambda: _mark_running(attempt))
-        if environment.marked_ahead is None:
-            environment.marked_ahead = marked
-        if state == State.CANCELLED and state_of(attempt.id) != State.CANCELLED:
-            return _CANCELLED
-        # A record is written with its dispatch, so one that is gone was pruned: it may have been cancelled.
-        is_revived = state is None and attempt.envelope.get("retried")
-        return None if state == State.RUNNING or is_revived else Veto("it has ended already")
+    name = "track"
+    records_start = keeps_result = True
 
-    def suspend(self, attempt: Attempt, header: Any) -> Iterable[End]:
-        JobRecord.objects.filter(id=attempt.id, state=State.RUNNING).update(state=State.QUEUED)
-        _keep_errors(attempt, header)
-        is_cancelled = Marker.objects.filter(kind=Marker.Kind.CANCEL, key=attempt.id).exists()
-        return [End(attempt.id, State.CANCELLED, _CANCELLED.reason)] if is_cancelled else []
+    def header_builder(self, definition: Definition, options: OptionValues, connection: str) -> HeaderBuilder | None:
+        return (lambda job: options["track"]) if options["track"] else None
 
-    def conclude(self, records: Sequence[Concluded]) -> Iterable[End]:
-        # There are few requests, so reading them all costs less than naming every job.
-        ended, requests = {record.id for record in records}, Marker.objects.filter(kind=Marker.Kind.CANCEL)
-        if ids := [marker_id for marker_id, key in requests.values_list("id", "key") if key in ended]:
-            Marker.objects.filter(id__in=ids).delete()
-        return ()
-
-
-def _mark_running(attempt: Attempt) -> tuple[int | None, set[str]]:
-    environment = attempt.environment
-    ahead = markable(environment.upcoming()) if environment.marked_ahead is None else []
-    return mark_running(attempt.id, attempt.worker, ahead, lambda: bool(environment.upcoming()))
-
-
-def _keep_errors(attempt: Attempt, header: Any) -> None:
-    if header == "full" and "errors" in attempt.envelope:
-        JobRecord.objects.filter(id=attempt.id).update(copy=envelope.dumps(attempt.envelope))
+    def on_create(self, pending_jobs: Sequence[PendingJob]) -> None:
+        for pending in pending_jobs:
+            pending.keeps_history = pending.headers[self.name] == "full"
+        index_subjects((pending.id, pending.message.body) for pending in pending_jobs)

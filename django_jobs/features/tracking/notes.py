@@ -1,6 +1,11 @@
+"""Stores a running job's progress and checkpoints."""
+
+import json
+from typing import Any
+
 from django_jobs.core import codec
 from django_jobs.core.attempt import Attempt
-from django_jobs.core.encryption import encrypt
+from django_jobs.core.encryption import decrypt, encrypt
 from django_jobs.db.access import store_now, transact
 from django_jobs.models import JobNote
 
@@ -14,3 +19,14 @@ def write_note(attempt: Attempt, topic: str, value: object, kept_for: float) -> 
             JobNote.objects.bulk_create([JobNote(key=key, **fields)], ignore_conflicts=True)
 
     transact(write)
+
+
+def read_note(job_id: str, topic: str) -> Any:
+    note = JobNote.objects.filter(key=f"{job_id} {topic}").values_list("value", flat=True).first()
+    return codec.decode_named(parse_stored(note))["value"] if note else None
+
+
+def parse_stored(text: str) -> Any:
+    """Parse a note or a result, and decrypt it if its job is encrypted."""
+    stored = json.loads(text)
+    return decrypt(stored) if isinstance(stored, str) else stored

@@ -7,14 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from numbers import Integral, Real
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import DatabaseError, connections
 
 from django_jobs.conf import get_settings
 from django_jobs.core.attempt import Attempt, RunHook
 from django_jobs.db.transactions import open_transactions
-from django_jobs.dispatching.ticket import Progress
 from django_jobs.exceptions import InvalidJob, JobsError
 from django_jobs.features.tracking.notes import write_note
 
@@ -24,6 +23,16 @@ logger = logging.getLogger("django_jobs.job")
 _BURST = 20
 _PER_SECOND = 10
 _MESSAGE_LENGTH = 1000
+
+
+class Progress(NamedTuple):
+    done: float
+    total: float | None
+    message: str
+
+    @property
+    def percent(self) -> int | None:
+        return max(0, min(100, int(100 * self.done / self.total))) if self.total else None
 
 
 def report(attempt: Attempt, done: float, total: float | None, message: str) -> None:

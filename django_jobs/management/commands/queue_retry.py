@@ -5,7 +5,7 @@ from django.core.management.base import CommandError, CommandParser
 from django_jobs.management import flags
 from django_jobs.management.base import ExitCode, OperatorCommand
 from django_jobs.management.terminal import counted
-from django_jobs.operations.failed import Selection, retry
+from django_jobs.operations.failed import Selection, retry, stranded_among
 
 
 class Command(OperatorCommand):
@@ -28,7 +28,8 @@ class Command(OperatorCommand):
         self.say(f"Requeued {counted(retried.requeued, 'job')}.")
         problems += [
             f"Left {counted(count, 'failed job')} of the connection {name!r}. Add it back to JOBS['CONNECTIONS']."
-            for name, count in retried.stranded.items()
+            for name, count in stranded_among(chosen.rows).items()
         ]
+        problems += [f"Left {counted(count, 'failed job')}. {reason}" for reason, count in retried.refused.items()]
         if problems:
             raise CommandError("\n".join(problems))

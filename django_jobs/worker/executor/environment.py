@@ -9,8 +9,8 @@ from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any
 
+from django_jobs.core.environment import Environment, T
 from django_jobs.exceptions import Interruption, JobInterrupted, JobTimeout
-from django_jobs.execution.environment import Environment, T
 from django_jobs.private_apis import forget_closed_event_loop, running_event_loop, set_running_event_loop
 from django_jobs.worker.executor.cleanup import ConnectionCleanup
 from django_jobs.worker.executor.event_loop import run_on_shared_loop, shared_loop
@@ -25,6 +25,7 @@ from django_jobs.worker.ipc.status_table import (
     NO_DEADLINE,
     PREPARING,
     START_BY,
+    STARTED_AHEAD,
     STOPPING,
 )
 
@@ -68,6 +69,9 @@ class WorkerEnvironment(Environment):
 
     def upcoming(self) -> list[str]:
         return self.bodies[self.position + 1 :] if monotonic() < self.header[START_BY] else []
+
+    def note_start_ahead(self) -> None:
+        self.header[STARTED_AHEAD] = 1
 
     def holds_lease(self) -> bool:
         return bool(monotonic() < self.header[LEASED_UNTIL])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 from django_jobs import signals
-from django_jobs.execution.environment import Environment
+from django_jobs.core.environment import Environment
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.executor.forks import prepare_for_forks
 from django_jobs.worker.executor.process_state import ProcessState

@@ -5,8 +5,9 @@ import socket
 from time import monotonic
 from typing import Any
 
-from django_jobs.execution.outcome import SUCCEEDED, UNCONCLUDED, History
+from django_jobs.execution.history import History
 from django_jobs.execution.runner import Runner
+from django_jobs.lifecycle.outcome import Ending
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.executor.cleanup import REVIEW_EVERY
 from django_jobs.worker.executor.environment import ERROR_HANDLING_SECONDS, WorkerEnvironment
@@ -34,7 +35,7 @@ class WorkerThread:
         self.channel.send(Idle())
         while assignment := self._next_assignment():
             self.environment.batch, queues, bodies, history = assignment
-            self.environment.bodies, self.environment.marked_ahead = bodies, None
+            self.environment.bodies, self.environment.started_ahead = bodies, None
             with process.running_batch():
                 self._run_batch(queues, bodies, history)
             flush_output()
@@ -66,10 +67,9 @@ class WorkerThread:
             before_job(began)
             outcome = run(queues[position], body, history)
             seconds = monotonic() - began + 1e-9
-            if outcome is SUCCEEDED:
-                cells[position] = seconds
-            elif outcome is UNCONCLUDED:
-                cells[position] = seconds + TO_BE_RECORDED
+            # A success without a result needs no message: the supervisor reads it from the status table.
+            if outcome.ending is Ending.SUCCEEDED and not (outcome.end and outcome.end.text):
+                cells[position] = seconds + TO_BE_RECORDED if outcome.end else seconds
             else:
                 cells[position] = -(monotonic() + ERROR_HANDLING_SECONDS)
                 environment.clean_up()

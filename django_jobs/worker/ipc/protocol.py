@@ -3,7 +3,8 @@
 from enum import Enum
 from typing import NamedTuple
 
-from django_jobs.execution.outcome import History, Outcome
+from django_jobs.execution.history import History
+from django_jobs.lifecycle.outcome import Outcome
 
 
 class Reason(Enum):

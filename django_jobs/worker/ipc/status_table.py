@@ -23,7 +23,8 @@ DATABASE_HEALTH = 3
 # The executor writes these, in answer to an order to interrupt:
 HEARD = 4  # It has seen the order, so it is not frozen.
 AT_LOCK = 5  # The job is waiting for a lock that another job may have leaked.
-_HEADER = 6
+STARTED_AHEAD = 6  # The executor sets this before it records the starts of jobs that it has not reached yet.
+_HEADER = 7
 
 # Then comes one cell for each job, which the executor writes. It is UNSTARTED, or the negative of a running job's
 # deadline, or the seconds that the job took to succeed.

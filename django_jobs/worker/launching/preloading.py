@@ -7,7 +7,6 @@ from django.conf import settings
 
 from django_jobs.core.context import CleanContexts
 from django_jobs.db.access import get_dialect
-from django_jobs.dispatching.features import features_among
 from django_jobs.drivers import get_driver
 
 _SHAREABLE = ("asgiref.", "boto3.", "botocore.", "django.", "django_jobs.core.", "psycopg.", "psycopg2.", "redis.")
@@ -29,6 +28,5 @@ def preload(connection: str) -> None:
     if urlconf := getattr(settings, "ROOT_URLCONF", None):
         import_module(urlconf)
     CleanContexts().with_locale(settings.LANGUAGE_CODE, settings.TIME_ZONE)
-    features_among()
     get_driver(connection).preload()
     get_dialect().preload()

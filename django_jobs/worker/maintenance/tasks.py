@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from time import monotonic
 
 from django_jobs.db.sessions import SupervisorSession
-from django_jobs.dispatching.features import sweep_features
 from django_jobs.dispatching.outbox import get_outbox
-from django_jobs.dispatching.pruning import prune_some
 from django_jobs.drivers.base import Driver
 from django_jobs.drivers.environments import record_database_name
+from django_jobs.lifecycle.features import sweep_features
+from django_jobs.lifecycle.pruning import prune_some
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.controls import Orders, read_orders
 from django_jobs.worker.fetcher import Fetcher
 from django_jobs.worker.maintenance.clock import ClockWatch
 from django_jobs.worker.maintenance.heartbeat import REFRESH_EVERY, Heartbeat
+from django_jobs.worker.maintenance.lost_messages import LostMessages
 from django_jobs.worker.outage import Outage
 from django_jobs.worker.reloading.restarting import RestartWatch
 from django_jobs.worker.stopping import StopControl, StopReason
@@ -96,6 +97,9 @@ class Maintenance:
         if not driver.joins_transactions:
             self._stores.insert(0, get_outbox(config.connection).rows)
             self._tasks.insert(0, MaintenanceTask("relay the outbox", min(1, config.sleep), self._relay))
+            lost = LostMessages(fetcher, config.queues)
+            self._tasks.append(MaintenanceTask("report the jobs that it has", driver.lease / 4, lost.report_claimed))
+            self._tasks.append(MaintenanceTask("look for lost messages", driver.lease / 3, lost.look))
             self._tasks.append(MaintenanceTask("record the database's name", 600, record_database_name))
         if config.stop_when_empty or config.once:
             self._tasks.append(MaintenanceTask("see whether the queues are empty", 0.05, self._stop_if_empty))

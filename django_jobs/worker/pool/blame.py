@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from django_jobs.execution.outcome import History
+from django_jobs.execution.history import History
 from django_jobs.worker.ipc.protocol import Reason
 
 

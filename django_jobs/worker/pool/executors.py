@@ -8,7 +8,7 @@ from functools import partial
 from time import monotonic
 
 from django_jobs.drivers.base import Message, Return
-from django_jobs.execution.outcome import History
+from django_jobs.execution.history import History
 from django_jobs.worker.groups import describe_exit, kill_group
 from django_jobs.worker.ipc.channel import Channel
 from django_jobs.worker.ipc.protocol import Idle, Report
@@ -82,7 +82,7 @@ class ExecutorRecord:
             seconds = (thread.history and thread.history.ran_for) or message.seconds
             self._outcomes.settle(thread.batch[message.position], message.outcome, seconds)
             return
-        self._outcomes.unstarted(thread.take_rest(), thread.handed_at, self.pid)
+        self._outcomes.unstarted(thread.take_rest(), thread, self.pid)
         self.busy.discard(thread)
         self.idle.append(thread)
         self.has_booted, self.last_used = True, monotonic()
@@ -93,7 +93,7 @@ class ExecutorRecord:
         """Collect successes, take back what is held up, and enforce deadlines."""
         for thread in self.busy:
             self._outcomes.collect(thread)
-            self._outcomes.unstarted(thread.take_unstartable(now), thread.handed_at, self.pid)
+            self._outcomes.unstarted(thread.take_unstartable(now), thread, self.pid)
             thread.stalled_at = math.inf if thread.is_timed else min(thread.stalled_at, now)
             if order := thread.order_due(now):
                 self._selector.send(self.control, order)
@@ -169,9 +169,9 @@ class ExecutorRecord:
             if rest and thread.is_isolated:
                 self._outcomes.fetcher.put_back(Return(rest[0]))  # This also undoes its recorded start.
             else:
-                self._outcomes.unstarted(rest, thread.handed_at, self.pid)
+                self._outcomes.unstarted(rest, thread, self.pid)
             return None
-        self._outcomes.unstarted(rest[1:], thread.handed_at, self.pid)
+        self._outcomes.unstarted(rest[1:], thread, self.pid)
         decision = blame(evidence)
         if isinstance(decision, History):
             return running, decision

@@ -3,12 +3,13 @@ from functools import partial
 from typing import Protocol
 
 from django_jobs.core.attempt import worker_name
-from django_jobs.dispatching.starts import markable
+from django_jobs.core.envelope import identify
 from django_jobs.drivers.base import Message, Return
-from django_jobs.execution.outcome import Ending, Outcome
-from django_jobs.worker.completer import Completer
+from django_jobs.lifecycle.outcome import End, Ending, Outcome
+from django_jobs.lifecycle.states import SUCCEEDED
+from django_jobs.worker.completer import Completer, Ended
 from django_jobs.worker.fetcher import Fetcher
-from django_jobs.worker.ipc.status_table import TO_BE_RECORDED
+from django_jobs.worker.ipc.status_table import STARTED_AHEAD, TO_BE_RECORDED
 from django_jobs.worker.pool.prefetch import PrefetchSize
 from django_jobs.worker.pool.threads import ThreadRecord
 
@@ -35,7 +36,8 @@ class OutcomeRouter:
         finished = messages
         if max(seconds) >= TO_BE_RECORDED:
             pairs = list(zip(messages, seconds, strict=True))
-            self.completer.add([message for message, cell in pairs if cell >= TO_BE_RECORDED])
+            recorded = (message for message, cell in pairs if cell >= TO_BE_RECORDED)
+            self.completer.add([Ended(message, End(identify(message.body)[0], SUCCEEDED)) for message in recorded])
             finished = [message for message, cell in pairs if cell < TO_BE_RECORDED]
             seconds = [cell % TO_BE_RECORDED or 1e-9 for cell in seconds]
         self.runs += len(messages)
@@ -47,13 +49,9 @@ class OutcomeRouter:
 
     def settle(self, message: Message, outcome: Outcome, seconds: float) -> None:
         self.prefetch.record(1, seconds)
-        if outcome.result:
-            self.completer.add([message], outcome.result)
-            self.runs += 1
-            for observer in self._observers:
-                observer.succeeded([message], [seconds])
-            return
-        if outcome.is_final:
+        if outcome.end:
+            self.completer.add([Ended(message, outcome.end)])
+        elif outcome.is_final:
             self.fetcher.finish([message], at_once=True)
         else:
             self.fetcher.put_back(Return(message, outcome.body, outcome.delay))
@@ -63,13 +61,18 @@ class OutcomeRouter:
         self.fetcher.put_back(back)
         self._count(back.message, Outcome(Ending.INTERRUPTED), 0)
 
-    def unstarted(self, messages: list[Message], handed_at: float, pid: int | None) -> None:
-        if pid and (marked := markable(message.body for message in messages)):
-            self.completer.unmark(marked, worker_name(pid), partial(self.fetcher.untake, messages, handed_at))
+    def unstarted(self, messages: list[Message], thread: ThreadRecord, pid: int | None) -> None:
+        """Take back jobs that the thread will not run. They are handed out again once their starts are undone."""
+        hand_out_again = partial(self.fetcher.untake, messages, thread.handed_at)
+        if messages and pid and thread.header[STARTED_AHEAD]:
+            self.completer.undo_start([identify(each.body)[0] for each in messages], worker_name(pid), hand_out_again)
         elif messages:
-            self.fetcher.untake(messages, handed_at)
+            hand_out_again()
 
     def _count(self, message: Message, outcome: Outcome, seconds: float) -> None:
         self.runs += 1
         for observer in self._observers:
-            observer.ended(message, outcome, seconds)
+            if outcome.ending is Ending.SUCCEEDED:
+                observer.succeeded([message], [seconds])
+            else:
+                observer.ended(message, outcome, seconds)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from django_jobs.core.envelope import ISOLATED_HEAD, identify
 from django_jobs.drivers.base import Message, Return
-from django_jobs.execution.outcome import History
+from django_jobs.execution.history import History
 from django_jobs.worker.ipc.protocol import Reason
 from django_jobs.worker.ipc.status_table import LEASED_UNTIL, STOPPING
 from django_jobs.worker.launching.launcher import Launcher

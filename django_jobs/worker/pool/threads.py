@@ -6,10 +6,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from django_jobs.drivers.base import Message
-from django_jobs.execution.outcome import History
+from django_jobs.execution.history import History
 from django_jobs.worker.ipc.channel import Channel
 from django_jobs.worker.ipc.protocol import Assignment, Interrupt, Reason
-from django_jobs.worker.ipc.status_table import AT_LOCK, HEARD, LEASED_UNTIL, PREPARING, START_BY, STOPPING, UNSTARTED
+from django_jobs.worker.ipc.status_table import (
+    AT_LOCK,
+    HEARD,
+    LEASED_UNTIL,
+    PREPARING,
+    START_BY,
+    STARTED_AHEAD,
+    STOPPING,
+    UNSTARTED,
+)
 from django_jobs.worker.pool.blame import Evidence
 
 START_WITHIN = 0.1  # What has not started by then is behind a slow job, and is taken back.
@@ -46,6 +55,7 @@ class ThreadRecord:
         self.cells[: len(batch)] = memoryview(bytes(8 * len(batch))).cast("d")
         self.header[START_BY] = now + START_WITHIN
         self.header[LEASED_UNTIL] = leased_until
+        self.header[STARTED_AHEAD] = 0
         self.batch, self.history, self.cursor, self.handed_at = batch, history, 0, now
         self.stop_reason, self.pending_kill, self.stalled_at = None, None, math.inf
         self._number += 1

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from django_jobs.core.envelope import identify
 from django_jobs.drivers.base import Message
-from django_jobs.execution.outcome import SUCCEEDED, Outcome
+from django_jobs.lifecycle.outcome import SUCCESS, Outcome
 from django_jobs.worker.reporting.background import Background
 from django_jobs.worker.reporting.json_logs import json_line
 
@@ -76,7 +76,7 @@ class JsonOutput(_Printing):
         self._print(json_line(event, message=text, **details))
 
     def succeeded(self, messages: Sequence[Message], seconds: Sequence[float]) -> None:
-        self._print("".join([_job_line(m, SUCCEEDED, s) for m, s in zip(messages, seconds, strict=True)]))
+        self._print("".join([_job_line(m, SUCCESS, s) for m, s in zip(messages, seconds, strict=True)]))
 
     def ended(self, message: Message, outcome: Outcome, seconds: float) -> None:
         self._print(_job_line(message, outcome, seconds, detail=outcome.detail, delay=outcome.delay))

@@ -1,26 +1,26 @@
 """The functions that users call to send jobs."""
 
 from collections.abc import Iterable, Sequence
-from types import MappingProxyType
 from typing import Any, Unpack, overload
 
 from asgiref.sync import sync_to_async
 
 from django_jobs import signals
-from django_jobs.core.context import LocaleWatch, capture_locale, carrying_context
+from django_jobs.api.ticket import Ticket
+from django_jobs.core.composite import Composite
+from django_jobs.core.context import LocaleWatch, capture_locale
 from django_jobs.core.definition import BoundJob, Dispatchable, as_bound
 from django_jobs.core.options import Options, parse_options
-from django_jobs.dispatching.features import Composite, End, PendingJob, State
-from django_jobs.dispatching.records import conclude, enqueue
+from django_jobs.dispatching.pending import CHUNK_BYTES, CHUNK_JOBS, PendingJob
 from django_jobs.dispatching.route import Route, Router, new_id, new_ids, route_for
-from django_jobs.dispatching.sending import cancel_on_rollback, is_deferred, send, write_with_the_commit
-from django_jobs.dispatching.ticket import Ticket
+from django_jobs.dispatching.sending import is_deferred, send, write_with_the_commit
 from django_jobs.drivers.base import Outgoing
 from django_jobs.exceptions import InvalidJob
+from django_jobs.lifecycle.announcing import announce_dispatched
+from django_jobs.lifecycle.cancelling import cancel_if_rolled_back
+from django_jobs.lifecycle.states import QUEUED
+from django_jobs.lifecycle.transitions import create, finish
 from django_jobs.models import Batch
-
-CHUNK_JOBS = 2000
-CHUNK_BYTES = 2 * 1024 * 1024
 
 
 @overload
@@ -36,7 +36,7 @@ def dispatch(job: Any, /, *misplaced: object, **options: Unpack[Options]) -> Tic
         )
     if type(job) is not BoundJob:
         if isinstance(job, Composite):
-            return job.launch(parse_options(options, "dispatch()"))
+            return job.launch(parse_options(options, "dispatch()"), {})
         job = as_bound(job)
     if options:
         job = job.with_options(parse_options(options, "dispatch()"))
@@ -50,7 +50,7 @@ def dispatch(job: Any, /, *misplaced: object, **options: Unpack[Options]) -> Tic
     else:
         send(route.connection, [route.serialize(job, job_id, capture_locale())], after_commit=route.after_commit)
     if signals.job_dispatched.receivers:
-        announce(job, job_id, route)
+        announce_dispatched(job, job_id, route)
     return Ticket(job_id)
 
 
@@ -59,7 +59,7 @@ async def adispatch(job: Dispatchable, /, **options: Unpack[Options]) -> Ticket:
 @overload
 async def adispatch(job: Composite, /, **options: Unpack[Options]) -> Batch: ...
 async def adispatch(job: Any, /, *misplaced: object, **options: Unpack[Options]) -> Ticket | Batch:
-    # On the thread that holds the caller's connections, and so any transaction.
+    # This runs on the thread that has the caller's connections, so it joins the caller's transaction.
     return await sync_to_async(dispatch)(job, *misplaced, **options)
 
 
@@ -113,32 +113,15 @@ class _Chunk:
         self.duplicates += len(dropped)
         for job, job_id, route in self.unannounced:
             if job_id not in dropped:
-                announce(job, job_id, route)
+                announce_dispatched(job, job_id, route)
         self.pending_jobs, self.unannounced = [], []
 
 
 def _send_with_records(pending_jobs: Sequence[PendingJob]) -> None:
     def write() -> None:
-        for pending in pending_jobs:  # A deadlock runs this again.
-            pending.state, pending.duplicate_of = State.QUEUED, None
-        conclude(enqueue(pending_jobs))
-        # A debounced job may have replaced an earlier dispatch, which must still run.
-        cancel_on_rollback(_cancel, (pending.id for pending in pending_jobs if "debounce" not in pending.headers))
+        for pending in pending_jobs:  # This runs again after a deadlock.
+            pending.state, pending.duplicate_of = QUEUED, None
+        finish(create(pending_jobs))
+        cancel_if_rolled_back(pending.id for pending in pending_jobs)
 
     write_with_the_commit(write)
-
-
-def _cancel(ids: Sequence[str]) -> None:
-    conclude([End(job_id, State.CANCELLED, "Its transaction was rolled back.") for job_id in ids])
-
-
-@carrying_context(True)  # What a receiver dispatches is its own.
-def announce(job: BoundJob, job_id: str, route: Route) -> None:
-    signals.job_dispatched.send_robust(
-        job.definition.sender,
-        job=job,
-        ticket=Ticket(job_id),
-        connection=route.connection,
-        queue=route.queue,
-        options=MappingProxyType(route.options),
-    )

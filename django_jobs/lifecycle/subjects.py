@@ -12,19 +12,20 @@ from django.db import router
 from django.db.models import Model
 
 from django_jobs.core import codec, envelope
+from django_jobs.core.limits import base_model
 from django_jobs.db.access import store_now
 from django_jobs.exceptions import JobsError
 from django_jobs.models import JobSubject
 
 MOST_FOR_A_JOB = 100
-KEPT_FOR = 7 * 86400  # After that, a row goes once its job has.
+KEPT_FOR = 7 * 86400  # After this, a row is deleted once its job has been.
 
 
 class Subject(NamedTuple):
     model: type[Model]
     key: Any
     alias: str
-    stored: Any = None  # As it is in the envelope.
+    stored: Any = None  # The reference as it is stored in the envelope.
 
     @classmethod
     def of(cls, instance: Model) -> "Subject":
@@ -35,9 +36,15 @@ class Subject(NamedTuple):
         table = self.model._meta.db_table  # A proxy's instance is the same row.
         return sha256(f"{self.alias} {table} {self.key}".encode(errors="replace")).hexdigest()[:32]
 
+    @property
+    def related_digests(self) -> set[str]:
+        """The digests of the same row in the tables of its multi-table parents and children."""
+        base = base_model(self.model)
+        return {self._replace(model=model).digest for model in apps.get_models() if base_model(model) is base}
+
 
 def subjects_in(value: Any) -> Iterator[Subject]:
-    """It reads no row, and passes over what is damaged."""
+    """Yield the model instances in stored arguments. It makes no query, and skips what is damaged."""
     pending = [value]
     while pending:
         match pending.pop():
@@ -61,7 +68,7 @@ def _subject(label: str, key: Any, alias: str) -> Subject:
 
 
 def index_subjects(jobs: Iterable[tuple[str, str]]) -> None:
-    """Takes each job's id and envelope."""
+    """Index jobs by their model arguments. Each job is a pair of its id and its envelope."""
     pairs = {(subject.digest, job_id) for job_id, body in jobs if '["model",' in body for subject in _of_job(body)}
     if pairs:
         prune_at = store_now(KEPT_FOR)

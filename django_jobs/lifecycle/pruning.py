@@ -1,4 +1,4 @@
-"""Deletes the records, batches and notes that have had their time. Every worker does some of it."""
+"""Deletes the records, batches and notes whose retention has passed. Every worker does some of this."""
 
 from functools import partial
 from typing import Any
@@ -6,28 +6,28 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 
 from django_jobs.db.access import store_now, transact, translate_errors
-from django_jobs.dispatching.features import State
-from django_jobs.dispatching.subjects import KEPT_FOR
+from django_jobs.lifecycle.states import State
+from django_jobs.lifecycle.subjects import KEPT_FOR
 from django_jobs.models import Batch, FailedJob, JobNote, JobRecord, JobSubject
 from django_jobs.models.paging import PAGE
 
-_REPRIEVE = 86400
+_LOOK_AGAIN_AFTER = 86400  # A row that is still needed is looked at again after this many seconds.
 
 
 def prune_some() -> int:
-    """Delete a few pages of what is due. 0 means that nothing is left to look at."""
+    """Delete a few pages of rows. Return 0 if nothing was left to look at."""
     with translate_errors():
         due = {"prune_at__lte": store_now()}
-        reprieve = {"prune_at": store_now(_REPRIEVE)}
+        later = {"prune_at": store_now(_LOOK_AGAIN_AFTER)}
         handled = _delete_page(JobNote.objects.filter(**due)) + _prune_subjects()
         if ids := list(JobRecord.objects.filter(**due).values_list("id", flat=True)[:PAGE]):
             records = JobRecord.objects.filter(id__in=ids, **due)
             _delete_page(unneeded_records(records))
-            transact(lambda: records.update(**reprieve))
+            transact(lambda: records.update(**later))
         roots = list(Batch.objects.filter(**due).values_list("id", flat=True)[:20])
         for root in (Batch.objects.filter(id=root_id, **due) for root_id in roots):
             if not transact(partial(prune_from_tree, root)):
-                transact(partial(root.update, **reprieve))
+                transact(partial(root.update, **later))
         return handled + len(ids) + len(roots)
 
 
@@ -41,7 +41,7 @@ def _prune_subjects() -> int:
 
 
 def unneeded_records(records: QuerySet[JobRecord]) -> QuerySet[JobRecord]:
-    """A retry needs the record of a failed job."""
+    """Leave out the records of failed jobs, which a retry needs."""
     return records.filter(~Exists(FailedJob.objects.filter(job_id=OuterRef("id"))))
 
 
@@ -52,7 +52,7 @@ def is_needed(root_id: str) -> bool:
 
 
 def has_live_jobs(root_id: str) -> bool:
-    return _records_under(root_id).filter(state__in=(State.PARKED, State.QUEUED, State.RUNNING)).exists()
+    return _records_under(root_id).filter(state__in=(State.BLOCKED, State.QUEUED, State.RUNNING)).exists()
 
 
 def _records_under(root_id: str) -> QuerySet[JobRecord]:
@@ -61,7 +61,7 @@ def _records_under(root_id: str) -> QuerySet[JobRecord]:
 
 
 def prune_from_tree(root: QuerySet[Batch]) -> bool:
-    """In a transaction, delete a page of what is under it, and in the end itself. False if it is gone or needed."""
+    """Delete a page of a flow's rows, and finally the flow. Return False if it is gone or still needed."""
     found = root.select_for_update().first()
     if not found or is_needed(found.id):
         return False
@@ -73,6 +73,6 @@ def prune_from_tree(root: QuerySet[Batch]) -> bool:
 def _delete_page(rows: QuerySet[Any]) -> int:
     if not (keys := list(rows.values_list("pk", flat=True)[:PAGE])):
         return 0
-    doomed = rows.filter(pk__in=keys)
-    transact(lambda: doomed._raw_delete(doomed.db))
+    page = rows.filter(pk__in=keys)
+    transact(lambda: page._raw_delete(page.db))
     return len(keys)

@@ -22,7 +22,9 @@ def most_at_once(journal, **fields):
 
 
 def wait_until_free():
-    wait_until(lambda: not Hold.objects.exists(), timeout=30, message="every hold to go")
+    wait_until(
+        lambda: not Hold.objects.exclude(state=Hold.State.FAILED).exists(), timeout=30, message="every hold to go"
+    )
 
 
 def test_limits_and_order_hold_across_workers_and_producers(project, journal):
@@ -184,7 +186,7 @@ def test_clearing_holds_in_the_admin_loses_and_strands_nothing(project, journal)
     act(viewer, "clear", Hold.objects.all(), HOLDS)
     assert Hold.objects.count() == 5
     assert "Cleared 1 hold." in act(operator, "clear", Hold.objects.filter(job_id=stuck.id), HOLDS).text
-    assert list(JobRecord.objects.filter(state=JobRecord.State.PARKED).values_list("id", flat=True)) == [third.id]
+    assert list(JobRecord.objects.filter(state=JobRecord.State.BLOCKED).values_list("id", flat=True)) == [third.id]
     act(operator, "clear", Hold.objects.exclude(job_id=second.id), HOLDS)
 
     project.drain()

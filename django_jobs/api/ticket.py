@@ -1,27 +1,27 @@
-"""What dispatch() gives back. For a tracked job, it reads the job's record."""
+"""The Ticket that dispatch() returns. For a tracked job, it reads the job's record."""
 
 import asyncio
-import json
 import math
 import time
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
 from django_jobs import drivers, parsing
+from django_jobs.api.history import JobHistory
 from django_jobs.core import codec
 from django_jobs.core.attempt import running
-from django_jobs.core.encryption import decrypt
 from django_jobs.db.access import translate_errors
 from django_jobs.db.transactions import despite_deadlocks, open_transactions
-from django_jobs.dispatching.features import End, State
-from django_jobs.dispatching.history import JobHistory
-from django_jobs.dispatching.records import conclude, state_of
 from django_jobs.exceptions import InvalidJob, InvalidOption, JobCancelled, JobFailed, NotTracked, UnencodableArgument
-from django_jobs.models import FailedJob, JobNote, JobRecord, Marker
+from django_jobs.features.tracking.notes import parse_stored, read_note
+from django_jobs.features.tracking.progress import Progress
+from django_jobs.lifecycle.cancelling import cancel
+from django_jobs.lifecycle.states import State
+from django_jobs.models import FailedJob, JobRecord
 
 Status = Literal["waiting", "running", "succeeded", "failed", "skipped", "cancelled"]
 _STATUSES: dict[int, Status] = {
@@ -31,16 +31,6 @@ _STATUSES: dict[int, Status] = {
     State.SKIPPED: "skipped",
     State.CANCELLED: "cancelled",
 }
-
-
-class Progress(NamedTuple):
-    done: float
-    total: float | None
-    message: str
-
-    @property
-    def percent(self) -> int | None:
-        return max(0, min(100, int(100 * self.done / self.total))) if self.total else None
 
 
 class Ticket:
@@ -76,7 +66,7 @@ class Ticket:
         state, outcome = self._read("state", "outcome")
         if state != State.SUCCEEDED or not outcome:
             return None
-        stored = _opened(outcome)
+        stored = parse_stored(outcome)
         if "refused" in stored:
             raise UnencodableArgument(stored["refused"])
         return codec.decode_named(stored)["result"]
@@ -102,7 +92,7 @@ class Ticket:
             raise AttributeError("To wait for a job's result, dispatch it with track=True and call ticket.wait().")
 
     def wait(self, timeout: float | timedelta | None = None) -> Any:
-        """Block until the job ends, and give its result. Raises JobFailed, JobCancelled or TimeoutError."""
+        """Block until the job ends, and return its result. Raises JobFailed, JobCancelled or TimeoutError."""
         for pause in self._pauses(timeout):
             if self._has_ended():
                 break
@@ -164,21 +154,3 @@ class Ticket:
                 "It exists once its transaction has committed, and a finished one is kept for JOBS['RETENTION']."
             )
         return tuple(row[1:])
-
-
-def read_note(job_id: str, topic: str) -> Any:
-    note = JobNote.objects.filter(key=f"{job_id} {topic}").values_list("value", flat=True).first()
-    return codec.decode_named(_opened(note))["value"] if note else None
-
-
-def _opened(text: str) -> Any:
-    stored = json.loads(text)
-    return decrypt(stored) if isinstance(stored, str) else stored
-
-
-def cancel(job_id: str) -> bool:
-    """In a transaction."""
-    if state_of(job_id, lock=True) == State.RUNNING:
-        Marker.objects.get_or_create(kind=Marker.Kind.CANCEL, key=job_id)
-        return True
-    return bool(conclude([End(job_id, State.CANCELLED, "It was cancelled.")]))

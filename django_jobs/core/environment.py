@@ -14,7 +14,11 @@ class Environment:
     is_callers_thread = True
     is_in_a_worker = False  # Of the whole process, so also for a job that another job runs inline.
     stores_failures = True  # False only in a test that has no database.
-    marked_ahead: set[str] | None = None  # The tracked jobs of this batch whose starts are recorded, once any is.
+    # For each job of this batch that was started ahead of time: None, or the outcome that keeps it from running.
+    started_ahead: dict[str, Any] | None = None
+
+    def note_start_ahead(self) -> None:
+        """Tell the supervisor that it must undo the start of any job of this batch that it takes back."""
 
     def upcoming(self) -> list[str]:
         """The envelopes that may still start here after the present one, in a moment or not at all."""

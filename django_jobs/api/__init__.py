@@ -1,0 +1,31 @@
+"""What users call and hold. Importing this package installs the features, which apps.py does at start-up."""
+
+from django_jobs.api.ticket import Ticket
+from django_jobs.core import provided
+from django_jobs.features.atomic import AtomicFeature
+from django_jobs.features.checkpoints import walking
+from django_jobs.features.flows import cancelling, current, filling
+from django_jobs.features.flows.feature import FlowFeature
+from django_jobs.features.limits.debouncing import DebounceFeature
+from django_jobs.features.limits.slots import SlotFeature
+from django_jobs.features.limits.uniqueness import UniqueFeature
+from django_jobs.features.schedules.feature import ScheduleFeature
+from django_jobs.features.tracking import progress
+from django_jobs.features.tracking.feature import TrackFeature
+from django_jobs.lifecycle import retrying
+from django_jobs.lifecycle.features import register
+
+# Hooks run in this order, so a duplicate takes no other key, and a job takes a slot only if it will run.
+# It is also the lock order: a job's record, then its flows from the outermost in, then its keys.
+register(
+    FlowFeature(), ScheduleFeature(), UniqueFeature(), DebounceFeature(), SlotFeature(), TrackFeature(), AtomicFeature()
+)
+
+provided.ticket = Ticket
+provided.retry_failed_job = retrying.retry_one
+provided.add_to_flow = filling.add
+provided.cancel_flow = cancelling.cancel
+provided.batch_of = current.batch_of
+provided.chain_of = current.chain_of
+provided.report_progress = progress.report
+provided.walk = walking.walk

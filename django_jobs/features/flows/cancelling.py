@@ -1,0 +1,54 @@
+"""Batch.cancel(), and how a queued member learns that its batch was cancelled."""
+
+from collections.abc import Sequence
+from time import monotonic
+
+from django_jobs.core.attempt import Attempt
+from django_jobs.db.sql import query
+from django_jobs.db.transactions import despite_deadlocks
+from django_jobs.features.flows import state
+from django_jobs.features.flows.progression import cancel_members, seen_uncancelled
+from django_jobs.lifecycle.transitions import finish
+from django_jobs.models import Batch, Marker
+
+# Quick members share one look at their batch for this many seconds.
+_TRUSTED_FOR = 0.02
+
+
+def cancel(batch: Batch) -> bool:
+    def work() -> bool:
+        flow = state.lock_one(batch.id)
+        if flow is None or flow.finished or flow.cancelled:
+            return False
+        finish(cancel_members(flow))
+        batch.refresh_from_db()
+        return True
+
+    return despite_deadlocks(work)
+
+
+def is_cancelled(flow_id: str) -> bool:
+    now = monotonic()
+    if now - seen_uncancelled.get(flow_id, -_TRUSTED_FOR) < _TRUSTED_FOR:
+        return False
+    if query(f"SELECT id FROM {state.TABLE} WHERE id = %s AND cancelled_at IS NOT NULL", flow_id):
+        return True
+    if len(seen_uncancelled) > 1000:
+        seen_uncancelled.clear()
+    seen_uncancelled[flow_id] = now
+    return False
+
+
+def exempt(job_ids: Sequence[str]) -> None:
+    """Let these members run although their batch is cancelled."""
+    markers = [Marker(kind=Marker.Kind.EXEMPT, key=job_id) for job_id in job_ids]
+    Marker.objects.bulk_create(markers, ignore_conflicts=True)
+
+
+def is_exempt(attempt: Attempt) -> bool:
+    return "retried" in attempt.envelope and Marker.objects.filter(kind=Marker.Kind.EXEMPT, key=attempt.id).exists()
+
+
+def forget_exemptions(job_ids: Sequence[str]) -> None:
+    if job_ids:
+        Marker.objects.filter(kind=Marker.Kind.EXEMPT, key__in=job_ids).delete()

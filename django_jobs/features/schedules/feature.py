@@ -1,0 +1,46 @@
+from functools import partial
+from typing import Any
+
+from django_jobs.core.attempt import Attempt
+from django_jobs.db.access import transact
+from django_jobs.features.schedules.runs import is_unfinished, locked_run_id
+from django_jobs.lifecycle.cancelling import step_aside
+from django_jobs.lifecycle.features import Feature
+from django_jobs.lifecycle.outcome import Ending, Outcome
+from django_jobs.models import Batch, JobRecord, ScheduleState
+
+_BUSY = Outcome(Ending.POSTPONED, "another run of its schedule has not ended", delay=2)
+
+
+class ScheduleFeature(Feature):
+    """Keeps a retried run of a schedule from overlapping the schedule's present run."""
+
+    name = "schedule"
+
+    def is_valid(self, header: Any) -> bool:
+        match header:
+            case {"key": str(), "for": int(), "overlap": bool()}:
+                return True
+        return False
+
+    def can_start_ahead(self, header: Any) -> bool:
+        return False
+
+    def before_run(self, attempt: Attempt, header: Any) -> Outcome | None:
+        if header["overlap"] or not attempt.envelope.get("retried"):
+            return None
+        if transact(partial(_become_the_present_run, attempt.id, header["key"])):
+            return None
+        # Free the job's slot while it waits: the run that it waits for may need that slot.
+        transact(partial(step_aside, [attempt.id]))
+        return _BUSY
+
+
+def _become_the_present_run(job_id: str, key: str) -> bool:
+    flow = JobRecord.objects.filter(id=job_id).values("batch_id")
+    own = Batch.objects.filter(id__in=flow).values_list("root_id", flat=True).first() or job_id
+    last = locked_run_id(key)
+    if last and last != own and is_unfinished(last):
+        return False
+    ScheduleState.objects.filter(key=key).update(run_id=own)
+    return True

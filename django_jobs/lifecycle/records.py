@@ -1,0 +1,126 @@
+"""Reads and writes the rows of JobRecord. Only this package calls the functions that write."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from django_jobs.core.envelope import Envelope
+from django_jobs.db.access import get_dialect, store_now
+from django_jobs.db.sql import execute, query
+from django_jobs.dispatching.pending import PendingJob
+from django_jobs.lifecycle.outcome import ALREADY_ENDED, STALE, Outcome
+from django_jobs.lifecycle.states import ENDED, QUEUED, SENT, SKIPPED, TRANSITIONS
+from django_jobs.models import JobRecord
+from django_jobs.models.paging import pages
+
+TABLE = JobRecord._meta.db_table
+
+
+class Record(NamedTuple):
+    id: str
+    connection: str  # Blank for a chain or batch that is inside another.
+    queue: str
+    features: str
+    state: int
+    generation: int
+    batch_id: str
+    role: int
+    delay: float | None
+    last_start: str | None
+    envelope: str  # Blank unless it was asked for.
+    outcome: str = ""  # finish() sets this for the features' hooks.
+
+
+class FromNow(NamedTuple):
+    """A time on the database's clock. `seconds` is one number, or one for each job id."""
+
+    seconds: float | Mapping[str, float] = 0
+
+
+def read(ids: Collection[str], *, with_envelope: bool = False, suffix: str = "") -> list[Record]:
+    envelope = "envelope" if with_envelope else "'' AS envelope"
+    select = (
+        "SELECT id, connection, queue, features, state, round AS generation, batch_id, role, delay, last_start, "
+        f"{envelope} FROM {TABLE} WHERE id IN %s ORDER BY id{suffix}"
+    )
+    return [row for page in pages(sorted(ids)) for row in query(select, page, row_type=Record)]
+
+
+def lock(ids: Collection[str], *, with_envelope: bool = False, skip_locked: bool = False) -> list[Record]:
+    """Read the records, and lock them in the order of their ids."""
+    dialect = get_dialect()
+    return read(ids, with_envelope=with_envelope, suffix=dialect.skip_locked if skip_locked else dialect.for_update)
+
+
+def first(found: Sequence[Record]) -> Record | None:
+    return found[0] if found else None
+
+
+def obsolete(stored: Envelope, record: Record | None) -> Outcome | None:
+    """Return the outcome of a message that must not run, or None if the message is its job's current one."""
+    # A record commits before its message is sent, and is pruned only after its job has ended.
+    if record is None or record.state in ENDED:
+        return ALREADY_ENDED
+    if record.state not in SENT or record.generation > stored.get("round", 0):
+        return STALE
+    return None
+
+
+def insert(pending_jobs: Sequence[PendingJob]) -> None:
+    dialect = get_dialect()
+    now = dialect.read_clock()
+    rows = [_row(pending, now) for pending in pending_jobs]
+    columns = ", ".join(map(dialect.connection.ops.quote_name, rows[0]))
+    dialect.bulk_insert(f"{TABLE} ({columns})", [tuple(row.values()) for row in rows])
+
+
+def _row(pending: PendingJob, now: int) -> dict[str, object]:
+    message = pending.message
+    return {
+        "id": pending.id,
+        "name": pending.name,
+        "connection": pending.connection,
+        "queue": message.queue,
+        "features": " ".join(pending.headers),
+        "state": int(QUEUED if pending.state == SKIPPED else pending.state),  # finish() marks a duplicate as skipped.
+        "batch_id": pending.batch_id,
+        "role": int(pending.role),
+        "position": pending.position,
+        "envelope": message.body,
+        "delay": None if pending.keeps_due_time else message.delay,
+        "round": 0,
+        "outcome": "",
+        "copy": message.body if pending.keeps_history else None,
+        "seen_at": now + round(message.delay * 1000) if pending.state == QUEUED else None,
+    }
+
+
+def move(records: Sequence[Record], state: int, **columns: Any) -> None:
+    """Change the state of locked records. This is the only statement that does."""
+    for record in records:
+        if state not in TRANSITIONS[record.state]:
+            raise AssertionError(f"The job {record.id} cannot go from state {record.state} to state {state}.")
+    update([record.id for record in records], state=int(state), **columns)
+
+
+def update(ids: Sequence[str], **columns: Any) -> None:
+    """Set columns. A value that is a dict has an entry for each job id."""
+    for page in pages(ids):
+        assignments, params = [], []
+        for column, value in columns.items():
+            sql, values = _expression(value, page)
+            assignments.append(f"{column} = {sql}")
+            params += values
+        execute(f"UPDATE {TABLE} SET {', '.join(assignments)} WHERE id IN %s", *params, list(page))
+
+
+def _expression(value: Any, ids: Sequence[str]) -> tuple[str, list[Any]]:
+    if isinstance(value, FromNow):
+        seconds = value.seconds
+        offsets = {key: round(seconds[key] * 1000) for key in ids} if isinstance(seconds, Mapping) else None
+        sql, params = _expression(offsets or round(seconds * 1000), ids)  # type: ignore[operator]
+        return f"{store_now().sql} + {sql}", params
+    if not isinstance(value, dict):
+        return "%s", [value]
+    if len(distinct := {value[key] for key in ids}) == 1:
+        return "%s", list(distinct)
+    return f"CASE id{' WHEN %s THEN %s' * len(ids)} END", [part for key in ids for part in (key, value[key])]
