@@ -48,9 +48,12 @@ GROUPS = {
         against_all("single", "postgres", 1.2, "huey", "pgqueuer"),
         against_all("latency", "redis", 1, "huey", "taskiq"),
         against_all("latency", "postgres", 1, "huey", "pgqueuer"),
-        against_all("memory", "redis", 1, "huey"),
+        Row("memory", "redis", ("celery",), 1),
+        against_all("memory_fork", "redis", 1, "huey"),
     ],
     "features": [
+        Row("large_memory", "redis", ("celery", "dramatiq")),
+        Row("large_memory_fork", "redis", ("celery", "dramatiq"), 1),
         Row("sleep", "redis", ("dramatiq", "celery"), bound=90),
         Row("sleep_memory", "redis", ("dramatiq", "celery"), 1),
         Row("async_sleep", "redis", ("dramatiq", "celery"), bound=90),

@@ -140,6 +140,9 @@ def current_frames() -> dict[int, FrameType]:
     return sys._current_frames()
 
 
+# Like signal.getsignal(), which is too slow to call after every job because it converts its result to an enum.
+signal_handler: Callable[[int], Any] = sys.modules["_signal"].getsignal
+
 running_event_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
 set_running_event_loop = asyncio._set_running_loop
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import subprocess
 import sys
 import threading
@@ -123,6 +124,10 @@ def test_all_log_handlers_are_found(monkeypatch):
     monkeypatch.setattr(logging.getLogger("a.deep.logger"), "handlers", [handler])
 
     assert {handler, logging.lastResort} <= private_apis.all_log_handlers()
+
+
+def test_a_signals_handler_is_found():
+    assert private_apis.signal_handler(signal.SIGINT) == signal.getsignal(signal.SIGINT)
 
 
 def test_a_threads_frame_is_found():

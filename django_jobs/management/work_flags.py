@@ -5,8 +5,10 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib import import_module
 from typing import Any
 
+from django.conf import settings
 from django.core.management.base import CommandError, CommandParser, OutputWrapper
 
 from django_jobs import parsing
@@ -106,6 +108,8 @@ def worker_config(options: Mapping[str, Any]) -> WorkerConfig:
 
 def _refuse_green_threads() -> None:
     """Leases and timeouts rely on real threads, which keep running while another thread blocks."""
+    if urlconf := getattr(settings, "ROOT_URLCONF", None):
+        import_module(urlconf)  # The worker imports it anyway, and a view may import a library that applies the patch.
     gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
     if gevent and any(map(gevent.is_module_patched, ("socket", "threading"))):
         library = "gevent"

@@ -7,13 +7,13 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 from django_jobs.private_apis import join_threads, run_exit_hooks
 
 
-def flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
+def flush(*streams: TextIO) -> None:
+    for stream in streams:
         with suppress(AttributeError, OSError, ValueError):  # The stream may be None, broken or closed.
             stream.flush()
 
@@ -28,7 +28,7 @@ def clean_up_with_deadline(seconds: float) -> None:
 def clean_up_for_exit() -> None:
     run_exit_hooks()
     logging.shutdown()
-    flush_output()
+    flush(sys.stdout, sys.stderr)
 
 
 def exit_forked_process() -> NoReturn:

@@ -109,7 +109,8 @@ class Supervisor:
                     "In a test, run jobs with django_jobs.testing.fake() and its drain()."
                 )
             launcher = stack.enter_context(closing(Launcher(self.config, self.status_table, owns_process=owns_process)))
-            preload(self.config.connection)  # Meanwhile, a clean fork server imports its libraries.
+            preload()  # Meanwhile, a clean fork server imports its libraries.
+            self.driver.preload()
             self.reporter.logging.divert_new_handlers()
             fetcher = Fetcher(self.driver, self.config.queues, self.config.sleep, selector.wake)
             maintenance = Maintenance(

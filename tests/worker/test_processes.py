@@ -13,7 +13,7 @@ import pytest
 
 from django_jobs import dispatch_many
 from django_jobs.models import FailedJob
-from tests.sample.jobs.basic import held
+from tests.sample.jobs.basic import held, nap
 from tests.sample.jobs.faults import Die
 from tests.support.processes import ROOT, is_alive
 from tests.support.servers import wait_until
@@ -147,8 +147,37 @@ def test_with_threads_new_jobs_avoid_a_process_whose_directory_has_changed(proje
     assert journal.wait_for("state")[0]["state"][0] == str(ROOT)
 
 
-def test_a_job_that_waits_for_a_leaked_lock_is_not_blamed_unless_it_does_so_alone(project, journal, jobs):
-    dispatch_many([jobs.leak_the_lock.job(), jobs.take_the_lock.job(1), jobs.take_the_lock.job(2)])
+@pytest.mark.stores("sqlite", "postgresql", "mariadb")
+def test_a_connection_is_reused_until_a_job_changes_its_session(project, journal, jobs):
+    dispatch_many([jobs.use_a_temporary_table.job()] * 2 + [jobs.note_connection.job()] * 2)
+
+    project.drain()
+
+    assert len(journal.entries("finished")) == 2
+    assert len({entry["id"] for entry in journal.entries("connection")}) == 1
+
+
+@pytest.mark.stores("postgresql")
+def test_a_changed_session_does_not_return_to_the_pool(project, journal, jobs):
+    dispatch_many([jobs.use_a_temporary_table.job()] * 3)
+
+    project.drain(settings=project.with_database(OPTIONS={"pool": {"min_size": 1, "max_size": 1}}))
+
+    assert len(journal.entries("finished")) == 3
+
+
+def test_jobs_and_timeouts_work_after_a_job_applies_gevents_patch(project, journal, jobs):
+    dispatch_many([jobs.patch_with_gevent.job(), nap.job(0.1), nap.options(timeout=1, tries=1).job(600), nap.job(0)])
+
+    project.drain()
+
+    assert len(journal.entries("finished")) == 2
+    assert FailedJob.objects.get().exception_type == "JobTimeout"
+
+
+@pytest.mark.parametrize("kind", ["lock", "semaphore"])
+def test_a_job_that_waits_for_a_leaked_lock_is_not_blamed_unless_it_does_so_alone(project, journal, jobs, kind):
+    dispatch_many([jobs.leak_the_lock.job(kind), jobs.take_the_lock.job(kind, 1), jobs.take_the_lock.job(kind, 2)])
 
     project.drain()
 
@@ -158,6 +187,16 @@ def test_a_job_that_waits_for_a_leaked_lock_is_not_blamed_unless_it_does_so_alon
 
 def test_gevents_monkey_patch_is_refused(project):
     worker = project.python(PROGRAMS / "manage.py", "gevent", "queue_work")
+
+    assert worker.wait() == 1
+    assert "cannot run with gevent's monkey patch" in worker.stderr
+
+
+@both_start_methods
+def test_gevents_monkey_patch_is_refused_when_a_view_applies_it(project, method):
+    settings = {"ROOT_URLCONF": "tests.sample.programs.gevent_urls"}
+
+    worker = project.python("-m", "django", "queue_work", "--stop-when-empty", method, settings=settings)
 
     assert worker.wait() == 1
     assert "cannot run with gevent's monkey patch" in worker.stderr

@@ -1,10 +1,13 @@
 """Gives each job usable database connections, as a request has, without reconnecting for each job."""
 
+import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from django.db import Error, connections
+from django.db.backends.signals import connection_created
 
 from django_jobs.db.access import dialect_of, is_supported
 
@@ -15,13 +18,30 @@ REVIEW_EVERY = 1.0
 # A connection that no job has used for this long is closed, whatever CONN_MAX_AGE allows.
 IDLE_LIMIT = 5.0
 
+# Statements whose effect lasts as long as the connection: settings, temporary tables, locks and prepared statements.
+_CHANGES_SESSION = re.compile(
+    r"(?:^|[;'])\s*+(?:--.*+\s*+)*+"  # The start of a statement, and any comments before it.
+    r"(?:SET\s++(?!LOCAL|TRANSACTION|CONSTRAINTS)|(?:USE|PRAGMA|ATTACH|PREPARE|LISTEN|LOCK TABLES)\s)"
+    r"|\bTEMP(?:ORARY)?\s|\bWITH HOLD\b|advisory_lock|\bGET_LOCK\b|\bset_config\([^;]*?\bfalse\b",
+    re.IGNORECASE,
+)
+# The ORM's statements start like this. They are not searched, because that would slow down every query.
+_FROM_THE_ORM = ('SELECT "', "SELECT `", "INSERT INTO ", "UPDATE ", "DELETE FROM ")
+
+
+def changes_session(sql: object) -> bool:
+    text = str(sql)  # psycopg also takes objects, whose repr() contains the SQL.
+    return not text.startswith(_FROM_THE_ORM) and "django_jobs_" not in text and bool(_CHANGES_SESSION.search(text))
+
 
 class ConnectionCleanup:
     """Looks after the connections of the thread that creates it."""
 
     def __init__(self) -> None:
         self._aliases = connections.settings
+        self._changed_sessions: set[Any] = set()
         self._find_connections()
+        connection_created.connect(self._on_connection_created)
         self._checked_at = self._reviewed_at = 0.0
         self._used_at: dict[str, float] = {}
 
@@ -32,6 +52,17 @@ class ConnectionCleanup:
             dialect.prepare_for_jobs()
         # A pool's connections go back after every job, or other threads would starve.
         self._pooled = [each for each in self._connections if each.settings_dict["OPTIONS"].get("pool")]
+        for connection in self._connections:
+            if self._watch_statement not in connection.execute_wrappers:
+                connection.execute_wrappers.insert(0, self._watch_statement)
+
+    def _watch_statement(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
+        if changes_session(sql):
+            self._changed_sessions.add(context["connection"])
+        return execute(sql, params, many, context)
+
+    def _on_connection_created(self, connection: Any, **kwargs: Any) -> None:
+        self._changed_sessions.discard(connection)  # Every connection gets the set-up that has run until now.
 
     def before_job(self, now: float) -> None:
         if now - self._checked_at < TRUSTED_FOR:
@@ -59,18 +90,21 @@ class ConnectionCleanup:
         return REVIEW_EVERY if any(each.connection is not None for each in self._connections) else None
 
     def after_job(self, was_interrupted: bool) -> bool:
-        """Close the connections that the job may have left unusable. Return whether an atomic block was still open."""
+        """Close the connections that the job has changed or broken. Return whether an atomic block was still open."""
         if len(self._aliases) != len(self._connections):
             self._find_connections()
         left_open = False
         for connection in self._connections:
             if connection.queries_log:
                 connection.queries_log.clear()
+            is_changed, is_pooled = connection in self._changed_sessions, connection in self._pooled
+            if is_changed and is_pooled and connection.connection is not None:
+                connection.connection.close()  # Otherwise the pool would give the same session to another job.
             if connection.in_atomic_block:
                 left_open = True
                 _close(connection)
             elif connection.connection is not None and (
-                was_interrupted or connection.errors_occurred or not connection.autocommit or connection in self._pooled
+                was_interrupted or is_changed or is_pooled or connection.errors_occurred or not connection.autocommit
             ):
                 _close(connection)
         return left_open

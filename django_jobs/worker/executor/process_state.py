@@ -1,5 +1,6 @@
 """Undoes the changes that a job makes to its process, so that they cannot fail another job."""
 
+import multiprocessing
 import os
 import signal
 import socket
@@ -8,6 +9,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from django_jobs.private_apis import signal_handler
 
 # The worker relies on the first three. The others change how any job's child processes and pipes behave.
 _SIGNALS = [
@@ -29,7 +32,9 @@ class ProcessState:
         os.umask(self._umask)
         self._streams = (sys.stdin, sys.stdout, sys.stderr)
         self._socket_timeout = socket.getdefaulttimeout()
-        self._handlers = {number: handler for number in _SIGNALS if (handler := signal.getsignal(number)) is not None}
+        self._start_method = multiprocessing.get_start_method(allow_none=True)
+        self._handlers = {number: handler for number in _SIGNALS if (handler := signal_handler(number)) is not None}
+        self._main_thread = threading.get_ident()
 
     @property
     def has_had_other_jobs(self) -> bool:
@@ -42,6 +47,10 @@ class ProcessState:
     def restore(self) -> None:
         """Call this after each job. It must stay cheap."""
         self._has_finished_a_job = True
+        if threading.get_ident() == self._main_thread:  # Only this thread can set handlers.
+            for number, handler in self._handlers.items():
+                if signal_handler(number) is not handler:
+                    signal.signal(number, handler)
         with self._lock:
             has_moved = _current_directory() != self._directory
             if self._busy_threads > 1:
@@ -54,6 +63,8 @@ class ProcessState:
                 if _HAS_ALARMS:
                     signal.alarm(0)
                 socket.setdefaulttimeout(self._socket_timeout)
+                if multiprocessing.get_start_method(allow_none=True) != self._start_method:
+                    multiprocessing.set_start_method(self._start_method, force=True)
                 sys.stdin, sys.stdout, sys.stderr = self._streams
             self.is_spoiled |= _is_closed(sys.stdout) or _is_closed(sys.stderr)
 
@@ -64,11 +75,6 @@ class ProcessState:
         yield
         with self._lock:
             self._busy_threads -= 1
-        # Only the main thread can set handlers. Comparing them after every job would slow quick jobs down.
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in self._handlers.items():
-                if signal.getsignal(number) is not handler:
-                    signal.signal(number, handler)
 
     def _go_back(self) -> None:
         try:

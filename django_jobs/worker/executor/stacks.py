@@ -3,6 +3,7 @@
 import linecache
 import re
 import sys
+import threading
 import traceback
 
 from django_jobs.private_apis import current_frames
@@ -22,5 +23,8 @@ def is_debugger_in_use() -> bool:
 
 def is_waiting_for_lock(thread_id: int) -> bool:
     """Python's locks do not say who waits for them, so this reads the line that the thread has stopped on."""
-    frame = current_frames().get(thread_id)
-    return bool(frame and _TAKES_LOCK.search(linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)))
+    if not (frame := current_frames().get(thread_id)):
+        return False
+    if frame.f_back and frame.f_back.f_code is threading.Semaphore.acquire.__code__:
+        return True
+    return bool(_TAKES_LOCK.search(linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)))

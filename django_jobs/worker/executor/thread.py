@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from time import monotonic
 from typing import Any
 
@@ -12,7 +13,7 @@ from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.executor.cleanup import REVIEW_EVERY
 from django_jobs.worker.executor.environment import ERROR_HANDLING_SECONDS, WorkerEnvironment
 from django_jobs.worker.executor.process_state import ProcessState
-from django_jobs.worker.exiting import flush_output
+from django_jobs.worker.exiting import flush
 from django_jobs.worker.ipc.channel import Channel
 from django_jobs.worker.ipc.protocol import Assignment, Idle, Report
 from django_jobs.worker.ipc.status_table import NO_DEADLINE, START_BY, TO_BE_RECORDED, UNSTARTED
@@ -38,7 +39,7 @@ class WorkerThread:
             self.environment.bodies, self.environment.started_ahead = bodies, None
             with process.running_batch():
                 self._run_batch(queues, bodies, history)
-            flush_output()
+            flush(sys.stdout)  # Not stderr, whose lock a stalled log handler may hold.
             is_large = self.config.memory is not None and resident_mib(os.getpid()) > self.config.memory
             self.channel.send(Idle(is_large or process.is_spoiled, self.environment.is_tainted))
         self.environment.cleanup.close()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 from django_jobs.private_apis import interpreter_flags
-from django_jobs.worker.exiting import flush_output
+from django_jobs.worker.exiting import flush
 from django_jobs.worker.ipc.channel import Channel
 from django_jobs.worker.ipc.status_table import StatusTable, anonymous_file
 from django_jobs.worker.launching.forking import REQUEST, SOCKETS_PER_REQUEST, run_copied_server
@@ -48,7 +48,7 @@ class ForkServer:
     def copy_this_process(cls, startup: Startup, status_table: StatusTable) -> "ForkServer":
         """Fork the supervisor, so that executors share the project that it has loaded."""
         ours, theirs = socket.socketpair()
-        flush_output()
+        flush(sys.stdout, sys.stderr)
         gc.freeze()  # A garbage collection would write to every page, and the pages would no longer be shared.
         pid = os.fork()
         if pid == 0:

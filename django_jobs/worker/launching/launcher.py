@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from multiprocessing.process import BaseProcess
 
 from django_jobs.db.sessions import close_before_fork
+from django_jobs.drivers import get_driver
 from django_jobs.worker.config import CAN_FORK_SAFELY, WorkerConfig
 from django_jobs.worker.ipc.channel import Channel
 from django_jobs.worker.ipc.status_table import StatusTable
@@ -30,7 +31,8 @@ class Launcher:
         self._exits: list[Exit] = []
         self._server: ForkServer | None = None
         if config.start_method == "fork":
-            preload(config.connection)
+            preload()
+            get_driver(config.connection).preload()
             close_before_fork()
             self._server = ForkServer.copy_this_process(self._startup, self.status_table)
         elif CAN_FORK_SAFELY:

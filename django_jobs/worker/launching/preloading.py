@@ -7,11 +7,14 @@ from django.conf import settings
 
 from django_jobs.core.context import CleanContexts
 from django_jobs.db.access import get_dialect
-from django_jobs.drivers import get_driver
 
-_SHAREABLE = ("asgiref.", "boto3.", "botocore.", "django.", "django_jobs.core.", "psycopg.", "psycopg2.", "redis.")
-# Most apps need settings. A project may replace a backend's driver before Django imports it, as PyMySQL does.
-_NOT_SHAREABLE = ("django.contrib.", "django.db.backends.")
+# A broker's client is left out. The supervisor talks to the broker, and an executor does so only if a job dispatches.
+_SHAREABLE = ("asgiref.", "django.", "django_jobs.core.", "psycopg.", "psycopg2.", "sqlparse.")
+# Most apps need settings. A project may replace these backends' drivers before Django imports them, as PyMySQL does.
+_NOT_SHAREABLE = (
+    "django.contrib.",
+    *(f"django.db.backends.{vendor}" for vendor in ("mysql", "oracle", "sqlite3")),
+)
 
 
 def shareable_modules() -> list[str]:
@@ -23,10 +26,9 @@ def shareable_modules() -> list[str]:
     ]
 
 
-def preload(connection: str) -> None:
+def preload() -> None:
     # A job may be declared beside the view that dispatches it.
     if urlconf := getattr(settings, "ROOT_URLCONF", None):
         import_module(urlconf)
     CleanContexts().with_locale(settings.LANGUAGE_CODE, settings.TIME_ZONE)
-    get_driver(connection).preload()
     get_dialect().preload()

@@ -17,6 +17,7 @@ from django_jobs.worker.ipc.status_table import StatusTable
 from django_jobs.worker.launching.measuring import start_coverage
 from django_jobs.worker.launching.project import Project
 from django_jobs.worker.reporting.json_logs import log_as_json
+from django_jobs.worker.reporting.log_handlers import limit_waits_for_streams
 
 logger = logging.getLogger("django_jobs.worker")
 
@@ -54,7 +55,8 @@ def run_executor(
         from django_jobs.worker.executor.process import serve
         from django_jobs.worker.launching.preloading import preload
 
-        preload(startup.config.connection)
+        preload()
+        limit_waits_for_streams()
         serve(startup.config, status_table, process_index, sockets)
 
     if has_project:

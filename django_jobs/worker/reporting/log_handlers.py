@@ -1,18 +1,20 @@
-"""Runs the supervisor's log handlers in the background, since a handler may block on a pipe or a mail server."""
+"""Runs log handlers in the background, since a handler may block on a pipe or a mail server."""
 
 import logging
 import os
 import threading
+from contextvars import copy_context
 from functools import partial
 
 from django_jobs.private_apis import all_log_handlers
 from django_jobs.worker.reporting.background import Background
 
 _MOST_WAITING_RECORDS = 10_000
+_EXECUTOR_WAIT = 1.0  # Seconds.
 
 
 class BackgroundLogging:
-    """Gives each handler a thread, so that a slow handler does not delay the others."""
+    """Gives each of the supervisor's handlers a thread, so that a slow handler does not delay the others."""
 
     def __init__(self) -> None:
         self._diversions: dict[logging.Handler, _Diversion] = {}
@@ -33,6 +35,13 @@ class BackgroundLogging:
                 diversion.background.close()
 
 
+def limit_waits_for_streams() -> None:
+    """Keep an executor's own log records from blocking it. A job would be blamed for that, as if it had hung."""
+    for handler in all_log_handlers():
+        if isinstance(handler, logging.StreamHandler):
+            handler.addFilter(_ExecutorDiversion(handler))
+
+
 class _Diversion:
     """A handler's last filter. It rejects each record, and has the background thread emit it."""
 
@@ -44,8 +53,11 @@ class _Diversion:
     def filter(self, record: logging.LogRecord) -> bool:
         if os.getpid() != self._pid or threading.current_thread() is self.background.thread:
             return True
-        self.background.submit(partial(self._emit, record))
+        self._submit(record)
         return False
+
+    def _submit(self, record: logging.LogRecord) -> None:
+        self.background.submit(partial(copy_context().run, self._emit, record))
 
     def _emit(self, record: logging.LogRecord) -> None:
         self._handler.acquire()
@@ -57,3 +69,20 @@ class _Diversion:
     def _report_dropped(self, count: int) -> None:
         message = f"{count} log records were dropped, because this handler could not keep up."
         self._emit(logging.LogRecord("django_jobs.worker", logging.WARNING, __file__, 0, message, (), None))
+
+
+class _ExecutorDiversion(_Diversion):
+    """Waits briefly for each of this package's records, so that they stay in order with a job's own output."""
+
+    _is_stalled = False
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return not record.name.startswith("django_jobs.") or super().filter(record)
+
+    def _submit(self, record: logging.LogRecord) -> None:
+        self._is_stalled &= not self.background.is_idle
+        super()._submit(record)
+        if not self._is_stalled:
+            written = threading.Event()
+            self.background.submit(written.set)
+            self._is_stalled = not written.wait(_EXECUTOR_WAIT)

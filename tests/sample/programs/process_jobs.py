@@ -21,7 +21,7 @@ from tests.support.journal import Journal, record, wait_at_gate
 
 IMPORTED_BY = os.getpid()
 FOLDER = tempfile.TemporaryDirectory(dir=Journal.current().folder)
-LOCK = threading.Lock()
+LOCKS = {"lock": threading.Lock(), "semaphore": threading.Semaphore()}
 kept = []
 if "queue_work" in sys.argv:
     atexit.register(record, "import hook", imported_by=IMPORTED_BY)
@@ -93,7 +93,8 @@ MESSES = {
     "closed stdout": lambda: sys.stdout.close(),
     "closed loop": lambda: asyncio.run(asyncio.sleep(0)),
     "running loop": lambda: asyncio._set_running_loop(asyncio.new_event_loop()),  # As Playwright's sync API does.
-    "signal handler": lambda: (signal.signal(signal.SIGCHLD, signal.SIG_IGN), time.sleep(0.2)),
+    "signal handler": lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+    "start method": lambda: multiprocessing.set_start_method("spawn"),
 }
 
 
@@ -111,20 +112,41 @@ def describe_state():
         asyncio.get_event_loop()
     print("state described")
     state = [os.getcwd(), umask, signal.alarm(0), socket.getdefaulttimeout(), signal.getsignal(signal.SIGCHLD)]
-    record("state", state=state)
+    record("state", state=[*state, multiprocessing.get_start_method()])
+
+
+@job(tries=1)
+def use_a_temporary_table():
+    with connection.cursor() as cursor:
+        cursor.execute("CREATE TEMPORARY TABLE scratch (number integer)")
+    record("finished")
 
 
 @job
-def leak_the_lock():
-    LOCK.acquire()
+def note_connection():
+    connection.ensure_connection()
+    kept.append(connection.connection)
+    record("connection", id=id(connection.connection))
+
+
+@job(tries=1)
+def patch_with_gevent():
+    from gevent import monkey
+
+    monkey.patch_all(thread=False, select=False)  # As `import grequests` does.
+
+
+@job
+def leak_the_lock(kind):
+    LOCKS[kind].acquire()
 
 
 @job(tries=1, timeout=1)
-def take_the_lock(times=1):
+def take_the_lock(kind, times):
     record("started", label=times)
     for _ in range(times):
-        LOCK.acquire()
-    LOCK.release()
+        LOCKS[kind].acquire()
+    LOCKS[kind].release()
     record("finished", label=times)
 
 
