@@ -30,6 +30,7 @@ DEFAULTS: dict[str, Any] = {
     "LONG_WAIT": 60,
     "TRACING": False,
     "ACCEPT_ENVIRONMENTS": [],
+    "ACCEPTED_RISKS": [],
 }
 _BUILT_IN_CONNECTIONS = {"database": {"DRIVER": "database"}, "sync": {"DRIVER": "sync"}}
 _caches: list[Any] = []
@@ -84,6 +85,7 @@ class JobsSettings:
     long_wait: Mapping[str, float | None]  # By queue, and "*" for the rest.
     tracing: bool
     accept_environments: tuple[str, ...]
+    accepted_risks: tuple[str, ...]
 
     def connection(self, name: str | None = None) -> ConnectionSettings:
         try:
@@ -121,6 +123,7 @@ def get_settings() -> JobsSettings:
         long_wait=_long_wait(values["LONG_WAIT"]),
         tracing=setting("TRACING", parsing.flag),
         accept_environments=setting("ACCEPT_ENVIRONMENTS", _environment_ids),
+        accepted_risks=setting("ACCEPTED_RISKS", _risk_names),
     )
 
 
@@ -181,6 +184,12 @@ def _environment_ids(value: object) -> tuple[str, ...]:
     if isinstance(value, list | tuple) and all(re.fullmatch("[0-9a-f]{12}", str(each)) for each in value):
         return tuple(map(str, value))
     raise ValueError("a list of the ids that a worker has logged, such as ['0a1b2c3d4e5f']")
+
+
+def _risk_names(value: object) -> tuple[str, ...]:
+    if isinstance(value, list | tuple | set | frozenset) and all(isinstance(each, str) for each in value):
+        return tuple(value)
+    raise ValueError("a list of the names that queue_check prints, such as ['redis-appendonly']")
 
 
 def _long_wait(value: object) -> dict[str, float | None]:

@@ -10,6 +10,7 @@ from django.db.backends.utils import CursorWrapper
 
 from django_jobs.conf import get_settings
 from django_jobs.core import clock
+from django_jobs.core.risks import Risk
 
 
 def longest_silence() -> float:
@@ -17,10 +18,11 @@ def longest_silence() -> float:
     return max(get_settings().lease, 3)
 
 
-def old_transaction_risk(vendor: str, seconds: float, remedy: str) -> str:
-    return (
+def old_transaction_risk(vendor: str, seconds: float, remedy: str) -> Risk:
+    return Risk(
+        "old-transaction",
         f"A transaction has been open on {vendor} for {seconds / 60:.0f} minutes. Until it ends, finished jobs' rows "
-        f"cannot be cleaned up and claims get slower. End it, if need be with: {remedy}"
+        f"cannot be cleaned up and claims get slower. End it. As a last resort, run {remedy!r}.",
     )
 
 

@@ -8,6 +8,7 @@ from django.db import Error, InterfaceError, OperationalError
 from django.db.backends.signals import connection_created
 
 from django_jobs.core.envelope import MAX_BYTES
+from django_jobs.core.risks import Risk
 from django_jobs.db.dialect import ConnectionLimit, Dialect, longest_silence, old_transaction_risk
 from django_jobs.exceptions import UnencodableArgument
 from django_jobs.models import QueuedJob
@@ -146,12 +147,21 @@ class MySQLDialect(Dialect):
             spare.query(f"KILL QUERY {self._session}")
 
     def risks(self) -> list[str]:
-        risks = []
+        risks: list[str] = []
         [(flush, packet)] = self.read("SELECT @@innodb_flush_log_at_trx_commit, @@max_allowed_packet")
         if flush in (0, 2):
-            risks.append("innodb_flush_log_at_trx_commit is not 1, so a crash can lose jobs. Set it to 1.")
+            risks.append(
+                Risk(
+                    "mysql-flush-log", "innodb_flush_log_at_trx_commit is not 1, so a crash can lose jobs. Set it to 1."
+                )
+            )
         if packet < _packet_for(MAX_BYTES):
-            risks.append(f"max_allowed_packet is {packet:,}, so the largest jobs cannot be stored. Set it to 16M.")
+            risks.append(
+                Risk(
+                    "mysql-packet-size",
+                    f"max_allowed_packet is {packet:,}, so the largest jobs cannot be stored. Set it to 16M.",
+                )
+            )
         return risks + [
             old_transaction_risk(self.connection.display_name, seconds, f"KILL {thread}")
             for seconds, thread in self._oldest_transaction()

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db import OperationalError, transaction
 
+from django_jobs.core.risks import Risk
 from django_jobs.db import prepare_for_a_second_writer
 from django_jobs.db.dialect import Dialect
 from django_jobs.models import QueuedJob
@@ -129,9 +130,19 @@ class SQLiteDialect(Dialect):
 
     def risks(self) -> list[str]:
         if self.connection.is_in_memory_db():
-            return ["The SQLite database is in memory, so no other process sees its jobs. Give it a file NAME."]
+            return [
+                Risk(
+                    "sqlite-memory",
+                    "The SQLite database is in memory, so no other process sees its jobs. Give it a file NAME.",
+                )
+            ]
         with self.cursor() as cursor:
             cursor.execute("PRAGMA synchronous")
             if cursor.fetchone()[0] == 0:
-                return ["SQLite has synchronous=OFF, so a power cut can lose jobs. Remove that PRAGMA."]
+                return [
+                    Risk(
+                        "sqlite-synchronous",
+                        "SQLite has synchronous=OFF, so a power cut can lose jobs. Remove that PRAGMA.",
+                    )
+                ]
         return []

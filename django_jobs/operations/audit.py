@@ -1,4 +1,4 @@
-"""Before a deploy: the waiting jobs that this code cannot load, and the stores that may lose jobs."""
+"""Finds the waiting jobs that this code cannot load, and the stores that may lose jobs. queue_check uses it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from django_jobs.core import codec, envelope, loading
 from django_jobs.core.context import require_carriers
 from django_jobs.core.encryption import stored_arguments
 from django_jobs.core.options import parse_options
+from django_jobs.core.risks import unaccepted
 from django_jobs.db.access import translate_errors
 from django_jobs.drivers.base import Driver
 from django_jobs.exceptions import JobsError, StoreUnavailable
@@ -28,7 +29,7 @@ _GONE = "The connection is not in JOBS['CONNECTIONS'], so no worker will run the
 class Problem(NamedTuple):
     place: str
     job: str
-    reason: str  # With its fix.
+    reason: str  # Includes the fix.
 
 
 _OVERFLOW = Problem("any queue", "(others)", "Fix the problems that are listed, then check again.")
@@ -38,7 +39,7 @@ _OVERFLOW = Problem("any queue", "(others)", "Fix the problems that are listed, 
 class Audit:
     checked: int = 0
     problems: Counter[Problem] = field(default_factory=Counter)
-    risks: dict[str, str] = field(default_factory=dict)  # Each with a connection that has it.
+    risks: dict[str, str] = field(default_factory=dict)  # Maps each risk to one connection that has it.
     unseen: Counter[str] = field(default_factory=Counter)  # Jobs that a store cannot show, by connection.
     outages: dict[str, str] = field(default_factory=dict)  # By connection.
 
@@ -77,7 +78,7 @@ def _read_store(found: Audit, store: Driver, queues: Sequence[str], progress: Pr
             progress(1)
         if not store.abilities.shows_messages:
             found.unseen += Counter({store.name: sum(store.stats(queue)[:2]) - (found.checked - checked_before)})
-    for risk in store.risks():
+    for risk in unaccepted(store.risks()):
         found.risks.setdefault(risk, store.name)
 
 
@@ -108,7 +109,7 @@ def _why_unloadable(body: str) -> str | None:
             parse_options(codec.decode_named(stored["options"], rows=False, code=True), stored["job"])
     except JobsError as error:
         return str(error)
-    except Exception as error:  # From the project's own modules and types. Its message may quote an argument.
+    except Exception as error:  # The project's code raised it. Omit its message, which may quote an argument.
         return f"Loading its arguments raised {type(error).__name__}. Check that their types can be imported."
     return None
 
@@ -117,7 +118,7 @@ def _find_stranded(found: Audit) -> None:
     known = list(get_settings().connections)
     live = that_may_yet_run(JobRecord.objects.filter(state__lt=JobRecord.State.SUCCEEDED))
     with translate_errors():
-        # A job in a broker that was removed has only its record, which may hold up a schedule or a limit.
+        # Only the record of a job on a removed broker can be seen. That record may block a schedule or a limit.
         counts = Counter(
             dict(live.exclude(connection__in=["", *known]).values_list("connection").annotate(Count("id")))
         )

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from django.apps import apps
 
 from django_jobs import signals
+from django_jobs.core.risks import unaccepted
 from django_jobs.db.access import get_dialect
 from django_jobs.db.availability import DatabaseHealth
 from django_jobs.db.sessions import SupervisorSession, cut_overdue_round_trips, database_health
@@ -165,7 +166,7 @@ class Supervisor:
                 self.heartbeat.announce()
                 if warnings := connection_warnings(self.config):
                     self._best_database_health = DatabaseHealth.IN_DOUBT
-                warnings += self.driver.risks()
+                warnings += unaccepted(self.driver.risks())
                 for connection in dict.fromkeys((self.config.connection, "database")):
                     warnings += (
                         f"No worker serves the queue {queue!r} on {connection!r}, which holds {count} job(s). "
