@@ -119,7 +119,7 @@ class QueuedJobAdmin(PageAdmin):
 def _tabs() -> list[Tab]:
     statuses = read_status(at_a_glance=True)
     for name, store in waiting.removed_connections().items():
-        counts = {queue: store.stats_up_to(queue, LOW_CAP)[0] for queue in store.queues()}
+        counts = store.stats_many(store.queues(), LOW_CAP)
         statuses.append(ConnectionStatus(name, queues=[QueueStatus(queue, *counts[queue]) for queue in counts]))
         for queue in statuses[-1].queues:
             queue.cap = LOW_CAP

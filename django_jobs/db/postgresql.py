@@ -1,6 +1,7 @@
+import io
 import secrets
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -11,8 +12,10 @@ from django.db.backends.postgresql import base, psycopg_any
 from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.db.backends.utils import CursorWrapper
 
+from django_jobs.core.risks import Risk
 from django_jobs.db.dialect import ConnectionLimit, Dialect, longest_silence, old_transaction_risk
 from django_jobs.models import QueuedJob
+from django_jobs.models.paging import pages
 
 # The casts spare the parser a search among overloads, which is a tenth of an insert.
 NOW = "(date_part('epoch'::text, statement_timestamp()) * '1000'::float8)::bigint"
@@ -62,6 +65,13 @@ def literal(name: str) -> str:
     return "E'" + name.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
+def copy_value(value: object) -> str:
+    """Return a number, a boolean, a string or None in COPY's text format."""
+    if not isinstance(value, str):
+        return "\\N" if value is None else str(value)
+    return value.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r").replace("\t", "\\t")
+
+
 def sqlstate(error: Exception) -> str | None:
     return getattr(getattr(error.__cause__, "diag", None), "sqlstate", None)
 
@@ -92,13 +102,23 @@ class PostgreSQLDialect(Dialect):
         return cursor
 
     def bulk_insert(self, target: str, rows: Sequence[Sequence[object]]) -> None:
-        if not is_psycopg3 or len(rows) == 1:
-            return super().bulk_insert(target, rows)
+        if len(rows) == 1:
+            super().bulk_insert(target, rows)
+        else:
+            self.copy(
+                target, ("".join(["\t".join(map(copy_value, row)) + "\n" for row in page]) for page in pages(rows))
+            )
+
+    def copy(self, target: str, chunks: Iterable[str]) -> None:
+        """Insert rows that are in COPY's text format. See copy_value()."""
         statement = f"COPY {target} FROM STDIN"
-        with self.cursor() as cursor, self.connection.wrap_database_errors, cursor.copy(statement) as copy:
-            for row in rows:
-                copy.write_row(row)
-        return None
+        with self.cursor() as cursor, self.connection.wrap_database_errors:
+            if is_psycopg3:
+                with cursor.copy(statement) as copy:
+                    for chunk in chunks:
+                        copy.write(chunk)
+            else:
+                cursor.copy_expert(statement, io.StringIO("".join(chunks)))
 
     @contextmanager
     def own_transaction(self, *, urgent: bool = False) -> Iterator[None]:
@@ -220,7 +240,13 @@ class PostgreSQLDialect(Dialect):
             cursor.execute(
                 "SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'"
             )
-            risks = [f"PostgreSQL has {name} off, so a crash can lose jobs. Turn it on." for (name,) in cursor]
+            risks: list[str] = [
+                Risk(
+                    f"postgresql-{name.replace('_', '-')}",
+                    f"PostgreSQL has {name} off, so a crash can lose jobs. Turn it on.",
+                )
+                for (name,) in cursor
+            ]
             cursor.execute(OLDEST_TRANSACTION)
             return risks + [
                 old_transaction_risk("PostgreSQL", seconds, f"SELECT pg_terminate_backend({pid})")

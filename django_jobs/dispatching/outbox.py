@@ -47,7 +47,7 @@ class Outbox:
         more = True
         while more or pushed:
             # Rows are claimed first, so that a commit hook and a worker never both push one.
-            claimed, next_due = self.rows.exchange(pushed, queues, chunk if more else 0, hurried=hurried)
+            claimed, next_due = self.rows.exchange(pushed, queues, chunk if more else 0, ready_only=hurried)
             pushed = self._push(claimed)
             relayed += len(pushed)
             is_wanted = relayed < at_least and monotonic() < deadline

@@ -55,7 +55,7 @@ def _driver_for_tests(connection: str) -> Driver:
 def _create(settings: ConnectionSettings) -> Driver:
     label = f"{settings.label}['DRIVER'] is {settings.driver!r}"
     if settings.driver not in _BUILT_IN and "." not in settings.driver:
-        raise InvalidSetting(f"{label}, which is no driver. {parsing.suggestion(settings.driver, _BUILT_IN)}")
+        raise InvalidSetting(f"{label}, which is not a known driver. {parsing.suggestion(settings.driver, _BUILT_IN)}")
     try:
         driver_class = import_string(_BUILT_IN.get(settings.driver, settings.driver))
     except ImportError as error:

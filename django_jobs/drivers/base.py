@@ -1,24 +1,30 @@
+"""The driver interface. A Driver is a Transport, which moves messages, and an Inspector, which lists them."""
+
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, ClassVar, NamedTuple
 
 from django_jobs.conf import ConnectionSettings, get_settings, refuse_unknown_keys
+from django_jobs.drivers.inspector import LONGEST_SHOWN as LONGEST_SHOWN
+from django_jobs.drivers.inspector import Inspector as Inspector
+from django_jobs.drivers.inspector import QueueStats as QueueStats
+from django_jobs.drivers.inspector import Waiting as Waiting
 from django_jobs.exceptions import InvalidOption, StoreUnavailable
 
-# One claim ends with the message that takes it past this size.
+# A claim stops taking messages once their total size passes this.
 CLAIM_BYTES = 4 * 1024 * 1024
-LONGEST_SHOWN = 256 * 1024
 
 
 def delay_in_ms(delay: float) -> int:
-    """Rounded up, and one more for the rounding of the store's clock: a job must never run early."""
+    """Round up, and add a millisecond because the store's clock rounds too. A job must never run early."""
     return math.ceil(delay * 1000) + 1 if delay > 0 else 0
 
 
 class Outgoing(NamedTuple):
+    """A message to push."""
+
     queue: str
     body: str
     priority: int = 0
@@ -27,64 +33,53 @@ class Outgoing(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Message:
-    """An envelope that this worker has reserved."""
+    """A message that this worker has reserved."""
 
     queue: str
     body: str
-    receipt: Any  # The driver's proof that the reservation is ours.
-    # None unless it is a redelivery. Then, how many recorded starts never ended.
+    receipt: Any  # Whatever the driver needs to identify the reservation.
+    # None on a first delivery. On a redelivery, the number of recorded starts that never finished.
     starts: int | None = None
 
 
 class Claim(NamedTuple):
     messages: list[Message]
-    next_due: float | None = None  # Seconds until a delayed message is due, where the driver knows.
+    next_due: float | None = None  # Seconds until more messages can be claimed, if the driver knows.
 
 
 class Return(NamedTuple):
-    """A reserved message on its way back to the queue.
+    """A request to put a reserved message back in its queue.
 
-    With a `body` it goes to the back, as a first delivery. Without, it keeps its place and the `starts` that it
-    was claimed with; `isolated` makes it a redelivery if it was not one.
+    With a new `body`, the message goes to the back of the queue as a first delivery. Without one, it keeps its
+    place, and the driver stores `starts` with it.
     """
 
     message: Message
     body: str | None = None
     delay: float = 0.0
-    isolated: bool = False
+    isolated: bool = False  # Mark it as a redelivery, so that the next worker runs it alone in an executor.
 
     @property
     def starts(self) -> int | None:
-        return self.message.starts or 0 if self.isolated else self.message.starts
-
-
-class QueueStats(NamedTuple):
-    ready: int = 0
-    delayed: int = 0
-    reserved: int = 0
-
-
-class Waiting(NamedTuple):
-    """A message that no worker has, for people to look at."""
-
-    handle: str  # For take(). Empty if the store cannot single a message out.
-    body: str  # Cut off at LONGEST_SHOWN.
-    due_in: float = 0.0
+        """The value of Message.starts at the next claim."""
+        if self.isolated and self.message.starts is None:
+            return 0
+        return self.message.starts
 
 
 class Abilities(NamedTuple):
-    """What a store can do. The core refuses or makes up for the rest, and the contract suite asks for no more."""
+    """What a store can do. The core refuses or emulates the rest, and DriverContract skips it."""
 
     priorities: bool = True
-    longest_delay: float = math.inf  # A job waits in the outbox until its delay fits.
+    longest_delay: float = math.inf  # A job with a longer delay waits in the outbox first.
     longest_run: float = math.inf  # The longest timeout that a reservation can cover.
-    retention: float = math.inf  # When the store deletes a waiting message by itself.
+    retention: float = math.inf  # Seconds until the store deletes a waiting message.
     batch: int = 1000  # Messages in one call.
     keeps_order: bool = True
-    shows_messages: bool = True  # peek() gives them all.
+    shows_messages: bool = True  # peek() yields every waiting message.
     clears_delayed: bool = True
     rescues: bool = True  # An expired lease lasts until rescue() ends it.
-    outwaits_silence: bool = True  # A lease always expires, even while its holder's connection stays open.
+    outwaits_silence: bool = True  # A lease expires even if its holder's connection stays open.
     survives_reconnect: bool = True  # A lease outlasts the connection that took it.
 
 
@@ -96,20 +91,58 @@ class PartlyPushed(StoreUnavailable):
         self.stored = list(stored)
 
 
-class Driver(ABC):
-    """One instance serves all of a process's threads, and survives a fork.
+class Transport(ABC):
+    """The eight verbs that move messages.
 
-    Every verb has a deadline, and raises StoreUnavailable when the store fails it. A write that names a
-    message whose reservation has passed to someone else changes nothing.
+    Every verb has a deadline, and raises StoreUnavailable if the store fails. A verb ignores a message whose
+    reservation now belongs to another worker.
     """
 
-    PARAMS: ClassVar[tuple[str, ...]] = ()  # The keys that it accepts in its connection's settings.
+    @abstractmethod
+    def push(self, messages: Sequence[Outgoing]) -> None:
+        """Store the messages, and wake workers unless a transaction is open."""
+
+    @abstractmethod
+    def exchange(self, finished: Sequence[Message], queues: Sequence[str], limit: int) -> Claim:
+        """Delete the finished messages, and reserve up to `limit` more from the queues in order."""
+
+    @abstractmethod
+    def put_back(self, returns: Sequence[Return]) -> None:
+        """End the reservations, and leave the messages in their queues."""
+
+    @abstractmethod
+    def renew(self, messages: Sequence[Message], *, starting: bool = False) -> list[Message]:
+        """Extend the leases, and return the messages that were lost. With `starting`, also record a start."""
+
+    @abstractmethod
+    def wait(self, queues: Sequence[str], timeout: float) -> bool:
+        """Block until there may be work, or for `timeout`. Only one thread calls it, and takes its result as a hint."""
+
+    def rescue(self, queues: Sequence[str]) -> int:
+        """Requeue the messages of dead workers and return their number, unless the store requeues them itself.
+
+        First mark an expired lease as overdue, and requeue its message only if it is still overdue half a lease
+        later. After an outage every lease has expired, and live workers need time to renew theirs.
+        """
+        return 0
+
+    def wake(self, queue: str) -> None:  # noqa: B027
+        """Notify workers of messages that were pushed in a transaction, now that it has committed."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release any message that the driver has reserved but not returned. A worker calls it as it stops."""
+
+
+class Driver(Transport, Inspector):
+    """One connection's store. One instance serves all of a process's threads, and must work after a fork."""
+
+    PARAMS: ClassVar[tuple[str, ...]] = ()  # The keys that the driver accepts in its connection's settings.
 
     abilities = Abilities()
     joins_transactions = False  # push() writes in the caller's transaction on JOBS["DATABASE"].
-    in_process = False  # It stores nothing, so push() waits for the commit with no outbox.
-    runs_inline = False  # push() runs the job, and there is nothing for a worker to do.
-    place: Hashable = None  # Its server and prefix. Two connections with one place would run each other's jobs.
+    in_process = False  # Nothing is stored, so a dispatch waits for the commit without using the outbox.
+    runs_inline = False  # push() runs the job, so no worker is needed.
+    place: Hashable = None  # The server and prefix. Two connections with one place would run each other's jobs.
 
     def __init__(self, settings: ConnectionSettings) -> None:
         refuse_unknown_keys(settings.label, settings.params, ("DRIVER", "QUEUE", "OPTIONS", *self.PARAMS))
@@ -117,8 +150,8 @@ class Driver(ABC):
         self.lease = get_settings().lease
         self.renew_every = self.lease / 4
 
-    def check_queue(self, queue: str) -> None:  # noqa: B027
-        """Raise InvalidOption if the store cannot have a queue of this name. It does no I/O."""
+    def check_queue(self, queue: str) -> None:
+        """Raise InvalidOption if the store cannot have a queue of this name. Does no I/O."""
 
     def check_job(self, queue: str, priority: int = 0, timeout: float | None = None) -> None:
         self.check_queue(queue)
@@ -133,84 +166,9 @@ class Driver(ABC):
                 f"and the timeout is {timeout:.0f}. Split the job, or send it to another connection."
             )
 
-    @abstractmethod
-    def push(self, messages: Sequence[Outgoing]) -> None:
-        """Store the messages, and wake workers unless a transaction is open."""
-
-    @abstractmethod
-    def exchange(self, finished: Sequence[Message], queues: Sequence[str], limit: int) -> Claim:
-        """Delete the finished messages and reserve up to `limit` more, from the queues in order."""
-
-    @abstractmethod
-    def put_back(self, returns: Sequence[Return]) -> None:
-        """End reservations, leaving the messages in their queues."""
-
-    @abstractmethod
-    def renew(self, messages: Sequence[Message], *, starting: bool = False) -> list[Message]:
-        """Extend leases, and give the messages that are no longer ours. `starting` also records a start."""
-
-    @abstractmethod
-    def wait(self, queues: Sequence[str], timeout: float) -> bool:
-        """Block until there may be work, or for `timeout`. Only one thread calls this. It is a hint."""
-
-    @abstractmethod
-    def queues(self) -> list[str]:
-        """The queues that may hold messages."""
-
-    @abstractmethod
-    def stats(self, queue: str) -> QueueStats: ...
-
-    @abstractmethod
-    def peek(self, queue: str) -> Iterator[str]:
-        """The bodies of the waiting messages, ready ones first, as far as the store can show them."""
-
-    @abstractmethod
-    def clear(self, queue: str) -> int:
-        """Delete the messages that are not reserved, and count them."""
-
-    def clear_showing(self, queue: str, show: Callable[[str], object]) -> int:
-        """clear(), passing the bodies to `show`. For a driver to replace, if peek() does not give them all."""
-        for body in self.peek(queue):
-            show(body)
-        return self.clear(queue)
-
-    def heads(self, queue: str) -> list[str]:
-        """A few bodies, among them the one that has been ready longest."""
-        return list(islice(self.peek(queue), 1))
-
-    def stats_up_to(self, queue: str, cap: int) -> tuple[QueueStats, bool]:
-        """stats(), and whether counts stop at `cap` + 1, as they do in a store that must read what it counts."""
-        return self.stats(queue), False
-
-    def waiting(self, queue: str, *, delayed: bool, skip: int, limit: int) -> list[Waiting]:
-        """A page of the messages that are due, or of those that are not yet, as far as the store can show them."""
-        return []
-
-    def take(self, queue: str, handle: str) -> Message | None:
-        """Reserve one message that waiting() showed, due or not. None if it no longer waits."""
-        return None
-
-    def rescue(self, queues: Sequence[str]) -> int:
-        """Requeue and count the messages of dead workers, unless the store does that itself.
-
-        An expired lease is marked first, and taken only if it is still unrenewed half a lease later. After an
-        outage every lease has expired, and their owners need a moment to renew them.
-        """
-        return 0
-
     def prune(self, queues: Sequence[str]) -> int:
-        """Delete and count some of what messages have left behind. Workers call it now and then."""
+        """Delete some data that finished messages left behind, and return how many items. Workers call it hourly."""
         return 0
 
-    def preload(self) -> None:  # noqa: B027
-        """A worker is about to fork: fill the client library's caches. It does no I/O."""
-
-    def close(self) -> None:  # noqa: B027
-        """A worker is stopping: give back whatever the driver has reserved and not handed out."""
-
-    def wake(self, queue: str) -> None:  # noqa: B027
-        """Tell workers about messages that were pushed in a transaction, now that it has committed."""
-
-    def risks(self) -> list[str]:
-        """The ways in which the store is set up to lose messages, each with its fix."""
-        return []
+    def preload(self) -> None:
+        """Fill the client library's caches before a worker forks. Does no I/O."""

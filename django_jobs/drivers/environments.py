@@ -150,7 +150,7 @@ class OwnJobs:
         )
 
     def _next_delay(self, claim_took: float) -> float:
-        """A few messages soon return for their own workers. A backlog is spread out, to take a tenth of our time."""
+        """Delay a few messages only briefly. Spread out a backlog, so that it takes a tenth of this worker's time."""
         now = monotonic()
         if now > self._spread_until + 60:
             self._first_seen_at = now

@@ -1,4 +1,4 @@
-"""What the testing kit must imitate of a store, which it may be unable to reach or even to import."""
+"""Facts about stores that the testing kit imitates. They need neither a connection nor the store's library."""
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
@@ -10,5 +10,5 @@ def joins_transactions(settings: ConnectionSettings) -> bool:
 
 
 def error_aborts_transaction(connection: BaseDatabaseWrapper) -> bool:
-    """The others undo only the statement that failed."""
+    """The other vendors undo only the statement that failed."""
     return connection.vendor == "postgresql"

@@ -77,7 +77,7 @@ def _read_store(found: Audit, store: Driver, queues: Sequence[str], progress: Pr
             found.check(f"{store.name}/{queue}", body)
             progress(1)
         if not store.abilities.shows_messages:
-            found.unseen += Counter({store.name: sum(store.stats(queue)[:2]) - (found.checked - checked_before)})
+            found.unseen += Counter({store.name: store.stats(queue).waiting - (found.checked - checked_before)})
     for risk in unaccepted(store.risks()):
         found.risks.setdefault(risk, store.name)
 

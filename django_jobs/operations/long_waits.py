@@ -12,7 +12,7 @@ from django_jobs.exceptions import StoreUnavailable
 from django_jobs.metrics.turns import take_turn
 from django_jobs.models import Marker
 from django_jobs.operations.queues import queued_connections, stores_of
-from django_jobs.operations.status import head_waits
+from django_jobs.operations.status import oldest_waits
 from django_jobs.worker.outage import Outage
 
 
@@ -79,8 +79,8 @@ def _oldest_waits(connection: str) -> tuple[dict[str, float], StoreUnavailable |
     waits: dict[str, float] = {}
     try:
         for store in stores_of(connection):
-            for queue in store.queues():
-                waits[queue] = max([waits.get(queue, 0), *head_waits(store, queue)])
+            for queue, wait in oldest_waits(store, store.queues()).items():
+                waits[queue] = max(wait, waits.get(queue, 0))
     except StoreUnavailable as error:
         return waits, error
     return waits, None

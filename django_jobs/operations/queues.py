@@ -11,7 +11,7 @@ from django_jobs.operations.tables import Progress, no_progress
 
 
 def queued_connection(name: str | None) -> str:
-    """The name of this connection, or of the default one, provided that it has queues."""
+    """Return the name of this connection, or of the default one. Raises InvalidSetting if it has no queues."""
     name = get_settings().connection(name).name
     if get_driver(name).runs_inline:
         raise InvalidSetting(f"The connection {name!r} runs jobs at once and has no queues. Name another.")
@@ -29,18 +29,18 @@ def outbox_of(connection: str) -> Driver | None:
 
 
 def stores_of(connection: str) -> list[Driver]:
-    """The outbox is first: jobs move out of it, so a walk in this order misses none."""
+    """Return the outbox, if there is one, and then the driver. Jobs move in that order, so a reader misses none."""
     return [store for store in (outbox_of(connection), get_driver(connection)) if store]
 
 
 def count_waiting(connection: str, queue: str) -> int:
     stores = stores_of(connection)
     in_no_store = clearing.blocked(connection, queue) + clearing.lost(connection, queue, stores)
-    return sum(sum(store.stats(queue)[:2]) for store in stores) + len(in_no_store)
+    return sum(store.stats(queue).waiting for store in stores) + len(in_no_store)
 
 
 def clear(connection: str, queue: str, progress: Progress = no_progress) -> int:
-    """Delete the jobs that wait, and count them. Those that workers hold go on."""
+    """Delete the waiting jobs, and return their number. Jobs that workers have reserved still run."""
     get_driver(connection).stats(queue)  # With the broker down, fail before the outbox is emptied.
     if not get_driver(connection).joins_transactions:
         get_environment().refuse_to_clear(connection, get_driver(connection).peek(queue))

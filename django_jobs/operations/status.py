@@ -13,32 +13,33 @@ from django_jobs.core import envelope
 from django_jobs.db.access import translate_errors
 from django_jobs.db.sql import query
 from django_jobs.drivers import get_driver
-from django_jobs.drivers.base import Driver, QueueStats
+from django_jobs.drivers.base import Inspector, QueueStats
 from django_jobs.exceptions import StoreUnavailable, UnreadableEnvelope
 from django_jobs.models import FailedJob, Hold, JobRecord
 from django_jobs.operations.queues import outbox_of, queued_connections
 from django_jobs.worker.controls import live_workers, read_orders
 
-# Once a glance has counted HIGH_CAP rows of a connection, its other queues get LOW_CAP.
+# The dashboard counts each queue up to LOW_CAP. It counts larger queues up to HIGH_CAP, until it has counted that
+# many rows of the connection.
 HIGH_CAP, LOW_CAP = 100_000, 10_000
 
 
 @dataclass
 class QueueStatus:
-    """What only the store knows is None while it is down."""
+    """The fields that come from the store are None while it is down."""
 
     name: str
     ready: int | None = None
     delayed: int | None = None
     running: int | None = None
-    held: int = 0  # By a limit, outside the queue.
+    held: int = 0  # Jobs that a limit blocks. They are not in the queue.
     outbox: int = 0
     failed: int = 0
     oldest_wait: float | None = None  # Seconds. None if no job is due.
     paused: bool = False
     workers: int = 0
     needs_workers: bool = True  # False for a queue that has only failed jobs, and may have been retired.
-    cap = 0  # At a glance, a count above it stands for any larger number. 0 if all are exact.
+    cap = 0  # A count above the cap means "more than the cap". 0 if all the counts are exact.
 
     @property
     def is_in_use(self) -> bool:
@@ -55,7 +56,7 @@ class ConnectionStatus:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """Each holds for every queue by itself."""
+    """Each threshold applies to every queue separately."""
 
     max_ready: int | None = None
     max_wait: float | None = None
@@ -85,16 +86,16 @@ class Thresholds:
 def read_status(
     connection: str | None = None, queues: Sequence[str] = (), *, at_a_glance: bool = False
 ) -> list[ConnectionStatus]:
-    """Of one connection or of all, and of the named queues or of all that are in use.
+    """Return the status of the named connection and queues. The defaults are all connections, and all queues in use.
 
-    A glance takes no longer as tables grow: it caps counts in the database, and leaves failed jobs out.
+    `at_a_glance` caps the counts in the database and omits failed jobs, so that it stays fast as the tables grow.
     """
     main = get_settings().connection(connection)
     readers = [
         _Reader(name, queues, (queues or [main.queue]) if name == main.name else (), at_a_glance)
         for name in queued_connections(connection)
     ]
-    # Brokers side by side, so that those that are down do not add up their timeouts.
+    # Read the brokers in parallel, so that the timeouts of those that are down do not add up.
     with ThreadPoolExecutor(len(readers) or 1) as threads:
         asked = []
         for reader in readers:
@@ -106,7 +107,7 @@ def read_status(
                     asked.append(threads.submit(reader.read_store_in_thread))
         for future in asked:
             future.result()
-    if queues:  # A queue that is named is the default connection's only if no connection has it in use.
+    if queues:  # List a named queue under the default connection only if no connection is using it.
         in_use = {queue.name for reader in readers for queue in reader.queues.values() if queue.is_in_use}
         for reader in readers:
             reader.expected = [name for name in reader.expected if name not in in_use]
@@ -118,7 +119,7 @@ class _Reader:
         self.status = ConnectionStatus(connection)
         self.driver = get_driver(connection)
         self.only, self.expected, self.at_a_glance = only, expected, at_a_glance
-        self.queues: dict[str, QueueStatus] = {}  # Empty if even this app's tables are out of reach.
+        self.queues: dict[str, QueueStatus] = {}  # Stays empty if the database is down.
         self._counted = 0
 
     @contextmanager
@@ -147,13 +148,15 @@ class _Reader:
         for name in (*self.only, *self.expected):
             self._queue(name)
         if outbox := outbox_of(connection):
-            for queue in map(self._queue, self.only or outbox.queues()):
-                queue.outbox = sum(self._measure(outbox, queue))
+            for name, stats in self._measure(outbox, self.only or outbox.queues()).items():
+                self._queue(name).outbox = sum(stats)
 
     def read_store(self) -> None:
         with self.noting_outage():
-            for queue in map(self._queue, self.only or sorted({*self.driver.queues(), *self.queues})):
-                queue.ready, queue.delayed, queue.running = self._measure(self.driver, queue)
+            names = self.only or sorted({*self.driver.queues(), *self.queues})
+            for name, stats in self._measure(self.driver, names).items():
+                queue = self._queue(name)
+                queue.ready, queue.delayed, queue.running = stats
 
     def read_store_in_thread(self) -> None:
         try:
@@ -161,17 +164,23 @@ class _Reader:
         finally:
             connections.close_all()
 
-    def _measure(self, store: Driver, queue: QueueStatus) -> QueueStats:
-        if self.at_a_glance:
-            cap = HIGH_CAP if self._counted < HIGH_CAP else LOW_CAP
-            stats, is_capped = store.stats_up_to(queue.name, cap)
-            self._counted += sum(stats) * is_capped
-            if is_capped and max(stats) > cap:
-                queue.cap = cap
-        else:
-            stats = store.stats(queue.name)
-        for wait in head_waits(store, queue.name) if stats.ready else ():
-            queue.oldest_wait = max(wait, queue.oldest_wait or 0)
+    def _measure(self, store: Inspector, names: Sequence[str]) -> dict[str, QueueStats]:
+        """Count the queues' messages and note their oldest waits, in a fixed number of queries."""
+        stats = self._count_capped(store, names) if self.at_a_glance else store.stats_many(names)
+        for name, wait in oldest_waits(store, [name for name in names if stats[name].ready]).items():
+            self._queue(name).oldest_wait = max(wait, self._queue(name).oldest_wait or 0)
+        return stats
+
+    def _count_capped(self, store: Inspector, names: Sequence[str]) -> dict[str, QueueStats]:
+        stats = store.stats_many(names, LOW_CAP)
+        for name in names:
+            cap = LOW_CAP
+            if max(stats[name]) == cap + 1 and self._counted < HIGH_CAP:
+                cap = HIGH_CAP
+                stats[name], _ = store.stats_up_to(name, cap)
+                self._counted += sum(stats[name])
+            if max(stats[name]) == cap + 1:
+                self._queue(name).cap = cap
         return stats
 
     def finish(self) -> ConnectionStatus:
@@ -183,7 +192,7 @@ class _Reader:
 
 
 def _held_by_queue(connection: str, most: int | None) -> list[tuple[str, int]]:
-    """By way of the holds, since finished jobs leave none of those."""
+    """Count the jobs that limits block. The query starts from the holds, because finished jobs have none."""
     holds = f"SELECT job_id FROM {Hold._meta.db_table} WHERE state = {Hold.State.WAITING} AND kind <> %s"
     return query(
         f"SELECT queue, COUNT(*) FROM ({holds}{f' LIMIT {most}' if most else ''}) AS held "
@@ -193,10 +202,14 @@ def _held_by_queue(connection: str, most: int | None) -> list[tuple[str, int]]:
     )
 
 
-def head_waits(store: Driver, queue: str) -> list[float]:
-    waits = []
-    for body in store.heads(queue):
-        with suppress(UnreadableEnvelope):
-            stored = envelope.loads(body)
-            waits.append((envelope.timestamp() - stored.get("due_again", stored["due"])) / 1000)
-    return [wait for wait in waits if wait >= 0]
+def oldest_waits(store: Inspector, queues: Sequence[str]) -> dict[str, float]:
+    """Return the seconds that each queue's oldest due job has waited. Omits queues in which none can be seen."""
+    waits: dict[str, float] = {}
+    for queue, bodies in store.oldest(queues).items():
+        for body in bodies:
+            with suppress(UnreadableEnvelope):
+                stored = envelope.loads(body)
+                wait = (envelope.timestamp() - stored.get("due_again", stored["due"])) / 1000
+                if wait >= waits.get(queue, 0):
+                    waits[queue] = wait
+    return waits

@@ -47,7 +47,7 @@ def bodies(messages: Sequence[Message]) -> list[str]:
 
 
 def outlive_lease(driver: Driver) -> list[Message]:
-    """Claim again what is reserved now, as another worker would once its holder has died."""
+    """Wait for the current leases to expire, and claim the messages again, as after their worker has died."""
 
     def rescued() -> list[Message]:
         driver.rescue([QUEUE])
@@ -118,7 +118,7 @@ class DriverContract:
         assert claim(driver) == []
         assert driver.stats(QUEUE) == (0, 2, 0)
 
-    def test_a_careful_return_is_a_redelivery_with_no_start(self, driver: Driver) -> None:
+    def test_an_isolated_return_is_a_redelivery_with_no_start(self, driver: Driver) -> None:
         push(driver, "a")
         driver.put_back([Return(claim(driver)[0], isolated=True)])
         assert [message.starts for message in claim(driver)] == [0]
@@ -132,7 +132,7 @@ class DriverContract:
         [rescued] = outlive_lease(driver)
         assert rescued.starts == 1
         assert driver.renew([rescued], starting=True) == []
-        driver.put_back([Return(rescued)])  # Which undoes that start.
+        driver.put_back([Return(rescued)])  # This undoes the recorded start.
         [rescued] = claim(driver)
         assert rescued.starts == 1
         driver.put_back([Return(rescued, "b")])
@@ -244,8 +244,9 @@ class DriverContract:
         assert set(driver.peek(QUEUE)) <= set(waiting)
         if abilities.shows_messages:
             assert sorted(driver.peek(QUEUE)) == sorted(waiting)
-            assert "r0" in driver.heads(QUEUE)
+            assert "r0" in driver.oldest([QUEUE])[QUEUE]
         assert driver.renew(held) == []
+        assert driver.stats_many([QUEUE, "other"]) == {QUEUE: driver.stats(QUEUE), "other": (1, 0, 0)}
         assert driver.clear(QUEUE) == len(waiting)
         assert (driver.stats(QUEUE), driver.stats("other")) == ((0, 0, 1), (1, 0, 0))
         assert driver.renew(held) == []

@@ -75,6 +75,7 @@ def test_brokers_that_are_down_show_as_down_and_are_asked_side_by_side(db, setti
 @pytest.mark.stores("sqlite", "postgresql", "mariadb")
 def test_more_rows_mean_capped_figures_and_no_more_queries(project, monkeypatch):
     monkeypatch.setattr(status, "HIGH_CAP", 100)
+    monkeypatch.setattr(status, "LOW_CAP", 10)
     client = superuser()
 
     def queries_with(more):
@@ -85,7 +86,7 @@ def test_more_rows_mean_capped_figures_and_no_more_queries(project, monkeypatch)
             assert {client.get(BASE + page).status_code for page in (*PAGES, "failedjob/")} == {200}
         return len(seen)
 
-    assert queries_with(1) == queries_with(200)
+    assert queries_with(11) == queries_with(200)
     assert all(text in words(client.get(OVERVIEW)) for text in ("100+", "is capped"))
 
 

@@ -113,7 +113,7 @@ def test_a_draining_server_keeps_a_jobs_recorded_starts(project):
     server = project.own_server()
     push(project.driver, "a")
     project.driver.renew(claim(project.driver), starting=True)
-    project.driver._hang_up()
+    project.driver.close()
     [rescued] = eventually(lambda: claim(project.driver))
     project.driver.renew([rescued], starting=True)
     server.process.send_signal(signal.SIGUSR1)

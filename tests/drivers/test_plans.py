@@ -72,7 +72,8 @@ def costly_verbs(project):
         measure("rescue", lambda: driver.rescue(["default", "other"]))
         assert measure("queues", driver.queues) == ["default", "other"]
         assert measure("stats", lambda: driver.stats("empty")) == (0, 0, 0)
-        assert "first" in measure("heads", lambda: driver.heads("default"))
+        assert "first" in measure("oldest", lambda: driver.oldest(["default", "other"]))["default"]
+        assert measure("capped", lambda: driver.stats_many(["default", "other"], 100))["other"] == (101, 0, 0)
         assert len(measure("peek", lambda: list(islice(driver.peek("default"), 250)))) == 250
         assert measure("clear", lambda: driver.clear("empty")) == 0
     assert driver.stats("default") == (ROWS // 3 - 6, ROWS // 3, 0)
@@ -91,7 +92,7 @@ def test_verbs_read_few_rows_of_a_large_table(project):
 @pytest.mark.parametrize("prepared", [False, True])
 def test_verbs_read_few_pages_of_a_large_table(project, servers, statistics, prepared, monkeypatch):
     monkeypatch.setattr(session, "PREPARE_AFTER", 1)
-    monkeypatch.setattr(queue_table, "THOROUGH_EVERY", 1)
+    monkeypatch.setattr(queue_table, "FULL_SCAN_EVERY", 1)
     project.use_database(
         servers.shared("postgresql").create_database(f"plans_{statistics.replace(' ', '_')}_{prepared:d}")
     )
@@ -121,15 +122,15 @@ def test_looking_at_a_queue_leaves_the_callers_planner_alone(project):
     driver.push([Outgoing("default", "a")])
 
     with transaction.atomic():
-        seen = driver.queues(), driver.stats("default"), driver.heads("default"), list(driver.peek("default"))
+        seen = driver.queues(), driver.stats("default"), driver.oldest(["default"]), list(driver.peek("default"))
         assert sql("SELECT name FROM pg_settings WHERE source = 'session' AND name ~ '^(enable_|jit)'") == []
 
-    assert seen == (["default"], (1, 0, 0), ["a"], ["a"])
+    assert seen == (["default"], (1, 0, 0), {"default": ["a"]}, ["a"])
 
 
 @pytest.mark.stores("postgresql")
 def test_a_busy_workers_claims_skip_the_rows_that_an_old_snapshot_keeps(project, monkeypatch):
-    monkeypatch.setattr(queue_table, "time", SimpleNamespace(monotonic=lambda: 0))  # No thorough claim falls due.
+    monkeypatch.setattr(queue_table, "time", SimpleNamespace(monotonic=lambda: 0))  # No full scan falls due.
     driver = project.driver
     driver.push([Outgoing("default", "x" * 100)] * ROWS)
     with closing(connections.create_connection("default")) as report, report.cursor() as cursor:
@@ -146,7 +147,7 @@ def test_a_busy_workers_claims_skip_the_rows_that_an_old_snapshot_keeps(project,
 
 @pytest.mark.stores("postgresql")
 def test_a_claim_that_resumes_does_not_pass_over_rows_that_were_given_back(project, monkeypatch):
-    monkeypatch.setattr(queue_table, "THOROUGH_EVERY", 1)
+    monkeypatch.setattr(queue_table, "FULL_SCAN_EVERY", 1)
     project.driver.push([Outgoing("default", str(number)) for number in range(100)])
     project.driver.put_back(list(map(Return, project.driver.exchange([], ["default"], 16).messages)))
     assert project.driver.exchange([], ["default"], 16).messages[0].body == "0"

@@ -26,7 +26,7 @@ def test_claims_go_on_when_the_session_loses_its_prepared_statements(project):
     for number in range(41):
         if number == 30:
             with connection.cursor() as cursor:
-                cursor.execute("DEALLOCATE django_jobs_claim_thoroughly")
+                cursor.execute("DEALLOCATE django_jobs_claim_full_scan")
         held = driver.exchange(held, ["default"], 1).messages
         bodies += [message.body for message in held]
 

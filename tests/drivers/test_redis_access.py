@@ -14,7 +14,7 @@ from django_jobs.testing.contract import bodies, claim, eventually, outlive_leas
 from tests.sample.jobs.basic import mark
 from tests.support.processes import ROOT
 from tests.support.servers import HOST, Redis
-from tests.support.servers.redis_groups import TlsRedis
+from tests.support.servers.redis_groups import SelfSignedRedis, TlsRedis
 
 pytestmark = pytest.mark.stores("redis")
 PASSWORD = "p/a?s#s@w:rd"
@@ -28,7 +28,9 @@ def use_every_verb(driver, *, wakes=True):
     held = claim(driver, queues=["empty", "default"])
     assert driver.renew(held, starting=True) == []
     driver.put_back([Return(held[0], "b")])
-    assert (driver.queues(), driver.heads("default"), list(driver.peek("default"))) == (["default"], ["b"], ["b"])
+    assert driver.queues() == ["default"]
+    assert driver.oldest(["default"]) == {"default": ["b"]}
+    assert list(driver.peek("default")) == ["b"]
     driver.exchange(claim(driver), ["default"], 0)
     push(driver, "c", delay=600)
     assert (driver.rescue(["default"]), driver.stats("default"), driver.clear("default")) == (0, (0, 1, 0), 1)
@@ -44,7 +46,27 @@ def test_tls_trusts_only_the_given_authority(project, journal):
 
     project.use_broker(server, URL=server.url.partition("&ssl_ca_certs")[0])
     with pytest.raises(StoreUnavailable, match="certificate verify failed"):
-        mark.dispatch("b")
+        push(project.driver, "b")
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ("", "self.signed certificate"),
+        ("ssl_ca_certs={certificate}", "mismatch"),
+        ("ssl_ca_certs={certificate}&ssl_check_hostname=false", None),
+        ("ssl_cert_reqs=none", None),
+    ],
+)
+def test_a_self_signed_certificate_for_another_host_must_be_accepted_explicitly(project, options, error):
+    server = project.own_server(SelfSignedRedis)
+    project.use_broker(server, URL=f"{server.url}?{options.format(certificate=server.directory / 'crt')}")
+
+    if error:
+        with pytest.raises(StoreUnavailable, match=error):
+            push(project.driver, "a")
+    else:
+        use_every_verb(project.driver)
 
 
 def test_a_unix_socket_with_a_password_and_a_cache_s_options(project):
@@ -73,7 +95,7 @@ def test_the_documented_acl_rule_is_enough(project, journal, has_channels):
 
     project.use_broker(server, URL=url, PREFIX="other")
     with pytest.raises(StoreUnavailable, match="ACL rule"):
-        mark.dispatch("b")
+        push(project.driver, "b")
 
 
 def test_fifty_queues_cost_two_round_trips(project, monkeypatch):

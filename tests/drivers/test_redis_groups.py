@@ -152,11 +152,11 @@ def test_a_producer_leaves_a_replaced_primary_that_still_takes_writes(project):
 def test_a_wrong_name_or_password_is_explained_without_the_password(project, watched):
     sentinel = f"redis://:hunter2@{HOST}:{watched.sentinel.port}"
     for params, cause in [
-        ({"URL": "redis://:hunter2@jobs"}, "no primary called 'jobs'"),
+        ({"URL": "redis://:hunter2@jobs"}, "'jobs'.* the name in 'sentinel monitor'"),
         ({"URL": "redis://:hunter2@Jobs"}, "invalid username-password"),
-        ({"SENTINELS": [sentinel]}, "sentinel .* invalid username-password"),
+        ({"SENTINELS": [sentinel]}, "invalid username-password.* Check 'SENTINELS'"),
     ]:
         project.use_broker(watched, **watched.params | params, TIMEOUT=2)
         with pytest.raises(StoreUnavailable, match=cause) as raised:
-            mark.dispatch()
+            push(project.driver, "a")
         assert "hunter2" not in str(raised.value)

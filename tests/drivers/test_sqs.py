@@ -3,6 +3,7 @@ import time
 from collections import Counter
 
 import pytest
+from botocore.credentials import Credentials
 from django.db import transaction
 from django.db.models import F
 
@@ -170,7 +171,7 @@ def test_a_wrong_setting_names_its_fix(project, sqs, params, reason):
 
 def test_a_queue_that_someone_else_made_is_used_by_url_with_its_limits_and_risks(project, sqs):
     api = project.driver.api
-    dead = json.dumps({"deadLetterTargetArn": api.place("dead").attributes["QueueArn"], "maxReceiveCount": 3})
+    dead = json.dumps({"deadLetterTargetArn": api.require("dead").attributes["QueueArn"], "maxReceiveCount": 3})
     attributes = {"MaximumMessageSize": "1024", "DelaySeconds": "60", "RedrivePolicy": dead}
     url = api.call("create_queue", QueueName=f"{api.prefix}theirs", Attributes=attributes)["QueueUrl"]
     project.use_broker(sqs, QUEUE_URLS={"a.b": url}, CREATE_QUEUES=False)
@@ -196,3 +197,58 @@ def test_the_body_of_a_large_job_that_was_given_back_lasts_as_long_as_its_new_me
     project.driver.prune([QUEUE])
 
     assert bodies(eventually(lambda: claim(project.driver))) == [body]
+
+
+@pytest.mark.parametrize("first_key", [None, "expired"])
+def test_credentials_are_looked_up_again_after_they_fail(project, sqs, monkeypatch, first_key):
+    sqs.control(valid_key="fresh")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, first_key or "")
+    with pytest.raises(StoreUnavailable, match=r"Unable to locate credentials|ExpiredToken"):
+        push(project.driver, "a")
+
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "fresh")
+    push(project.driver, "b")
+
+    assert bodies(claim(project.driver)) == ["b"]
+
+
+@pytest.mark.parametrize("error", [RuntimeError("Credentials are still expired."), FileNotFoundError("token")])
+def test_a_job_waits_in_the_outbox_whatever_a_credential_provider_raises(project, monkeypatch, error):
+    def fail(credentials):
+        raise error
+
+    monkeypatch.setattr(Credentials, "get_frozen_credentials", fail)
+
+    mark.dispatch()
+
+    assert QueuedJob.objects.count() == 1
+
+
+@pytest.mark.parametrize("is_made_elsewhere", [False, True])
+def test_a_new_queue_gets_a_second_before_it_is_used(project, sqs, is_made_elsewhere):
+    sqs.control(new_queue_delay=1)
+    api = project.driver.api
+    if is_made_elsewhere:
+        api.call("create_queue", QueueName=api.prefix + QUEUE)
+
+    push(project.driver, "a")
+
+    assert project.stats().ready == 1
+
+
+@pytest.mark.parametrize("prefix", ["shop-", "store"])
+def test_the_queues_of_a_longer_prefix_are_not_listed(project, sqs, prefix):
+    project.use_broker(sqs, PREFIX=f"{prefix}staging-")
+    push(project.driver, "theirs")
+    push(project.driver, "theirs", queue="reports")
+    project.use_broker(sqs, PREFIX=prefix)
+    push(project.driver, "ours", queue="mail")
+    push(project.driver, "ours", queue="low-priority")
+
+    project.use_broker(sqs, PREFIX=prefix)  # As another process.
+
+    assert "staging-default" not in project.driver.queues()
+    assert "staging-reports" not in project.driver.queues()
+    assert {"default", "mail", "low-priority"} <= set(project.driver.queues())

@@ -16,6 +16,7 @@ from tests.sample.factories import NoteFactory
 from tests.sample.jobs.basic import explode, held, mark
 from tests.sample.jobs.operated import Plan, takes
 from tests.support.failures import make_failed, run, sealed
+from tests.support.servers import Redis
 
 
 def stored(bound, **changes):
@@ -112,13 +113,30 @@ def test_check_groups_the_jobs_that_this_code_cannot_load(project):
 
 @pytest.mark.stores("redis")
 def test_check_reports_a_store_that_is_set_up_to_lose_jobs(project):
-    project.own_server()
-    project.driver.link.topology.first.ask(b"CONFIG", b"SET", b"maxmemory-policy", b"allkeys-lru")
+    project.own_server(lambda: Redis(maxmemory_policy="allkeys-lru"))
 
     result = run("queue_check")
 
     assert result.code == 3
     assert "Risk on redis: Redis has maxmemory-policy allkeys-lru" in result.out
+
+
+@pytest.mark.stores("redis")
+def test_each_risk_is_accepted_by_itself(project):
+    project.own_server(lambda: Redis(maxmemory_policy="allkeys-lru"))
+    assert "add 'redis-appendonly' to JOBS['ACCEPTED_RISKS']" in run("queue_check", "redis").out
+
+    project.configure(ACCEPTED_RISKS=["redis-appendonly"])
+    result, worker = run("queue_check", "redis"), project.drain()
+    assert result.code == 3
+    for output in (result.out, worker.stdout):
+        assert "appendonly" not in output
+        assert "allkeys-lru" in output
+
+    project.configure(
+        ACCEPTED_RISKS=["redis-appendonly", "redis-eviction", "postgresql-fsync"]
+    )  # The outbox has one too.
+    assert run("queue_check", "redis").code == 0
 
 
 @pytest.mark.django_db

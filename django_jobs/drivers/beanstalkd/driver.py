@@ -10,13 +10,14 @@ import greenstalk
 
 from django_jobs import parsing
 from django_jobs.conf import ConnectionSettings, read
-from django_jobs.drivers.base import CLAIM_BYTES, Abilities, QueueStats, Waiting
-from django_jobs.drivers.beanstalkd.wire import Address, Wire, Wires
+from django_jobs.core.risks import Risk
+from django_jobs.drivers.base import CLAIM_BYTES, Abilities, Claim, Message, QueueStats, Waiting
+from django_jobs.drivers.beanstalkd.connections import Address, Connection, Pool
 from django_jobs.drivers.broker import frames
 from django_jobs.drivers.broker.driver import Arrivals, BrokerDriver, Delivery, Posting
 from django_jobs.exceptions import StoreUnavailable
 
-_LOOK_EVERY = 0.02
+_POLL_EVERY = 0.02
 _NORMAL = 65536  # Beanstalkd's priority for our 0. Lower goes first.
 _JOB_STATS = re.compile(rb"pri: (\d+)\n.*?ttr: (\d+)\n.*?reserves: (\d+)\n.*?releases: (\d+)\n", re.DOTALL)
 _TUBE_STATS = re.compile(rb"jobs-ready: (\d+)\n.*?jobs-reserved: (\d+)\n.*?jobs-delayed: (\d+)\n", re.DOTALL)
@@ -48,43 +49,43 @@ class BeanstalkdDriver(BrokerDriver):
         self._prefix = read(f"{settings.label}['PREFIX']", params["PREFIX"], parsing.queue_name)
         timeout = read(f"{settings.label}['TIMEOUT']", params["TIMEOUT"], parsing.positive_seconds)
         address = read(f"{settings.label}['URL']", params["URL"], _address)
-        self._wires = Wires(self.name, address, timeout)
+        self._pool = Pool(self.name, address, timeout)
         self.place = address, self._prefix
-        # Another worker can have a job the moment its connection drops, so the first run must learn of it soon.
+        # Another worker can reserve a job as soon as this connection drops, so renew often to notice a drop.
         self.renew_every = min(self.renew_every, 0.25)
         self._lock = threading.RLock()
-        self._holder: Wire | None = None
-        self._held: dict[int, Delivery] = {}
+        self._reserver: Connection | None = None
+        self._reserved: dict[int, Delivery] = {}
 
     def tube(self, queue: str) -> str:
-        return f"{self._prefix}/{queue}".replace(":", ";")  # Beanstalkd forbids the one, and queue names the other.
+        return f"{self._prefix}/{queue}".replace(":", ";")  # A tube name cannot have ':', nor a queue name ';'.
 
     @contextmanager
-    def _holding(self) -> Iterator[Wire]:
+    def _reserving(self) -> Iterator[Connection]:
         with self._lock:
-            if self._holder is None or not self._holder.is_usable:
-                self._hang_up()
-                self._holder = self._wires.connect()
-                # Giving up on this connection gives up its jobs.
-                self._holder.socket.settimeout(max(self._wires.timeout, self.lease))
+            if self._reserver is None or not self._reserver.is_usable:
+                self._disconnect()
+                self._reserver = self._pool.connect()
+                # Use a long timeout, because closing this connection releases its jobs.
+                self._reserver.socket.settimeout(max(self._pool.timeout, self.lease))
             try:
-                with self._wires.translate_errors():
-                    yield self._holder
+                with self._pool.translate_errors():
+                    yield self._reserver
             except BaseException:
-                self._hang_up()
+                self._disconnect()
                 raise
 
-    def _hang_up(self) -> None:
-        if self._holder:
-            self._holder.close()
-        self._holder, self._held = None, {}
+    def _disconnect(self) -> None:
+        if self._reserver:
+            self._reserver.close()
+        self._reserver, self._reserved = None, {}
 
     def _ours(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
-        return [delivery for delivery in deliveries if self._held.get(delivery.id) is delivery]
+        return [delivery for delivery in deliveries if self._reserved.get(delivery.id) is delivery]
 
     def largest_frame(self, queue: str) -> int:
-        with self._wires.borrow() as wire:
-            return wire.largest_body
+        with self._pool.borrow() as connection:
+            return connection.largest_body
 
     def send(self, queue: str, postings: Sequence[Posting]) -> None:
         commands = [b"use " + self.tube(queue).encode()]
@@ -93,8 +94,8 @@ class BeanstalkdDriver(BrokerDriver):
             numbers = _NORMAL - posting.priority, math.ceil(posting.delay), self.reservation, len(frame)
             commands.append(b"put %d %d %d %d\r\n%b" % (*numbers, frame))
         refusal = None
-        with self._wires.borrow() as wire:
-            replies = wire.pipeline(commands)
+        with self._pool.borrow() as connection:
+            replies = connection.pipeline(commands)
             next(replies)
             for posting, (words, _) in zip(postings, replies, strict=True):
                 posting.is_sent = words[0] == b"INSERTED"
@@ -103,19 +104,24 @@ class BeanstalkdDriver(BrokerDriver):
             reason = _REFUSALS.get(refusal) or refusal.decode(errors="replace")
             raise StoreUnavailable(f"Beanstalkd (connection {self.name!r}) refused a job: {reason}.")
 
+    def exchange(self, finished: Sequence[Message], queues: Sequence[str], limit: int) -> Claim:
+        if limit and len(queues) > 1:  # Skip the empty queues, which would cost a round trip each.
+            queues = [queue for queue, stats in self.stats_many(queues).items() if stats.ready]
+        return super().exchange(finished, queues, limit)
+
     def receive(self, queue: str, limit: int) -> Arrivals:
-        with self._holding() as wire:
-            if not (wanted := min(limit, self._counts(wire, [queue])[0].ready)):
+        with self._reserving() as connection:
+            if not (wanted := min(limit, self._counts(connection, [queue])[0].ready)):
                 return Arrivals([])
             # One tube at a time, since across tubes beanstalkd goes by priority and age.
             tube = self.tube(queue).encode()
             before, after = [b"watch " + tube, b"ignore default"], [b"watch default", b"ignore " + tube]
             found: list[Delivery] = []
             room = CLAIM_BYTES
-            while room > 0 and (count := min(wanted - len(found), max(1, CLAIM_BYTES // wire.largest_body))):
-                replies = wire.pipeline([*before, *[b"reserve-with-timeout 0"] * count, *after])
+            while room > 0 and (count := min(wanted - len(found), max(1, CLAIM_BYTES // connection.largest_body))):
+                replies = connection.pipeline([*before, *[b"reserve-with-timeout 0"] * count, *after])
                 page = [
-                    Delivery(queue, data.decode(errors="replace"), int(words[1]), wire)
+                    Delivery(queue, data.decode(errors="replace"), int(words[1]), connection)
                     for words, data in replies
                     if words[0] == b"RESERVED"
                 ]
@@ -123,124 +129,138 @@ class BeanstalkdDriver(BrokerDriver):
                 room -= sum(len(delivery.frame) + frames.unwrap(delivery.frame).size for delivery in page)
                 if len(page) < count:
                     break
-            self._held.update((delivery.id, delivery) for delivery in found)
-            hasty = self._read_history(wire, found)
-        if hasty:
-            return self._put_again(queue, found, hasty)
+            self._reserved.update((delivery.id, delivery) for delivery in found)
+            short_ttr = self._read_job_stats(connection, found)
+        if short_ttr:
+            return self._put_again(queue, found, short_ttr)
         return Arrivals(found, 0 if room <= 0 else None)
 
-    def _read_history(self, wire: Wire, deliveries: list[Delivery]) -> list[Delivery]:
-        """Gives those that were put with a time-to-run that could end between two renewals."""
-        hasty = []
-        replies = wire.pipeline([b"stats-job %d" % delivery.id for delivery in deliveries])
+    def _read_job_stats(self, connection: Connection, deliveries: list[Delivery]) -> list[Delivery]:
+        """Set each delivery's priority and is_repeat. Returns those whose time-to-run is too short for a lease."""
+        short_ttr = []
+        replies = connection.pipeline([b"stats-job %d" % delivery.id for delivery in deliveries])
         for delivery, (_, data) in zip(deliveries, replies, strict=True):
             if match := _JOB_STATS.search(data):
                 priority, time_to_run, reserves, releases = map(int, match.groups())
                 delivery.priority, delivery.is_repeat = _NORMAL - priority, reserves - releases > 1
-                # A repeat stays, since its recorded starts go by its id.
+                # A repeat is not replaced, because its recorded starts are stored under its id.
                 if time_to_run < self.lease and not delivery.is_repeat:
-                    hasty.append(delivery)
-        return hasty
+                    short_ttr.append(delivery)
+        return short_ttr
 
-    def _put_again(self, queue: str, found: list[Delivery], hasty: list[Delivery]) -> Arrivals:
-        postings = [Posting(queue, delivery.frame, delivery.priority) for delivery in hasty]
+    def _put_again(self, queue: str, found: list[Delivery], short_ttr: list[Delivery]) -> Arrivals:
+        postings = [Posting(queue, delivery.frame, delivery.priority) for delivery in short_ttr]
         with suppress(StoreUnavailable):  # A draining server must still be drained.
             self.send(queue, postings)
-        replaced = {delivery for delivery, posting in zip(hasty, postings, strict=True) if posting.is_sent}
+        replaced = {delivery for delivery, posting in zip(short_ttr, postings, strict=True) if posting.is_sent}
         self.delete(list(replaced))
         return Arrivals([delivery for delivery in found if delivery not in replaced], 0)
 
     def extend(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
         kept = set()
-        with self._lock, suppress(StoreUnavailable):  # With the connection, the reservations are gone.
+        with self._lock, suppress(StoreUnavailable):  # If the connection fails, the reservations are lost.
             if self._ours(deliveries):
-                with self._holding() as wire:
+                with self._reserving() as connection:
                     ours = self._ours(deliveries)
-                    replies = wire.pipeline([b"touch %d" % delivery.id for delivery in ours])
+                    replies = connection.pipeline([b"touch %d" % delivery.id for delivery in ours])
                     kept = {each for each, (words, _) in zip(ours, replies, strict=True) if words[0] == b"TOUCHED"}
         return [delivery for delivery in deliveries if delivery not in kept]
 
     def release(self, deliveries: Sequence[Delivery], delay: int = 0) -> None:
-        with self._holding() as wire:
-            ours = [self._held.pop(delivery.id) for delivery in self._ours(deliveries)]
-            list(wire.pipeline([b"release %d %d %d" % (each.id, _NORMAL - each.priority, delay) for each in ours]))
+        with self._reserving() as connection:
+            ours = [self._reserved.pop(delivery.id) for delivery in self._ours(deliveries)]
+            list(
+                connection.pipeline([b"release %d %d %d" % (each.id, _NORMAL - each.priority, delay) for each in ours])
+            )
 
     def postpone(self, deliveries: Sequence[Delivery]) -> None:
         self.release(deliveries, delay=min(5, self.reservation))
 
     def delete(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
-        with self._holding() as wire:
+        with self._reserving() as connection:
             # After a lost connection the job may still be waiting, or its id may now be another job's.
-            strays = [each for each in deliveries if each.handle is not wire and each.id not in self._held]
-            replies = wire.pipeline([b"peek %d" % delivery.id for delivery in strays])
-            doomed = [each for each, (_, data) in zip(strays, replies, strict=True) if data == each.frame.encode()]
-            doomed += [self._held.pop(delivery.id) for delivery in self._ours(deliveries)]
-            replies = wire.pipeline([b"delete %d" % delivery.id for delivery in doomed])
-            return [delivery for delivery, (words, _) in zip(doomed, replies, strict=True) if words[0] == b"DELETED"]
+            orphans = [each for each in deliveries if each.handle is not connection and each.id not in self._reserved]
+            replies = connection.pipeline([b"peek %d" % delivery.id for delivery in orphans])
+            to_delete = [each for each, (_, data) in zip(orphans, replies, strict=True) if data == each.frame.encode()]
+            to_delete += [self._reserved.pop(delivery.id) for delivery in self._ours(deliveries)]
+            replies = connection.pipeline([b"delete %d" % delivery.id for delivery in to_delete])
+            return [delivery for delivery, (words, _) in zip(to_delete, replies, strict=True) if words[0] == b"DELETED"]
 
     def wait(self, queues: Sequence[str], timeout: float) -> bool:
-        # A blocking reserve would take the job on a connection that cannot keep it.
+        # This polls, because a blocking reserve would reserve the job on the wrong connection.
         deadline = time.monotonic() + timeout
-        with self._wires.borrow() as wire:
+        with self._pool.borrow() as connection:
             while (left := deadline - time.monotonic()) > 0:
-                time.sleep(min(left, _LOOK_EVERY))
-                if any(counts.ready for counts in self._counts(wire, queues)):
+                time.sleep(min(left, _POLL_EVERY))
+                if any(counts.ready for counts in self._counts(connection, queues)):
                     return True
         return False
 
     def close(self) -> None:
         with self._lock:
-            self._hang_up()
+            self._disconnect()
 
-    def _counts(self, wire: Wire, queues: Sequence[str]) -> list[QueueStats]:
-        replies = wire.pipeline([b"stats-tube " + self.tube(queue).encode() for queue in queues])
+    def _counts(self, connection: Connection, queues: Sequence[str]) -> list[QueueStats]:
+        replies = connection.pipeline([b"stats-tube " + self.tube(queue).encode() for queue in queues])
         matches = [_TUBE_STATS.search(data) for _, data in replies]  # An unused tube does not exist.
         return [QueueStats(*map(int, match.group(1, 3, 2))) if match else QueueStats() for match in matches]
 
     def stats(self, queue: str) -> QueueStats:
-        with self._wires.borrow() as wire:
-            return self._counts(wire, [queue])[0]
+        return self.stats_many([queue])[queue]
+
+    def stats_many(self, queues: Sequence[str], cap: int | None = None) -> dict[str, QueueStats]:
+        with self._pool.borrow() as connection:
+            return dict(zip(queues, self._counts(connection, queues), strict=True))
 
     def queues(self) -> list[str]:
         start = self.tube("")
-        with self._wires.borrow() as wire:
-            return sorted(tube[len(start) :].replace(";", ":") for tube in wire.tubes() if tube.startswith(start))
+        with self._pool.borrow() as connection:
+            return sorted(tube[len(start) :].replace(";", ":") for tube in connection.tubes() if tube.startswith(start))
 
     def peek(self, queue: str) -> Iterator[str]:
-        return self._peek(queue, b"peek-ready", b"peek-delayed")
+        return iter(self.oldest([queue])[queue])
+
+    def oldest(self, queues: Sequence[str]) -> dict[str, list[str]]:
+        return self._peek(queues, b"peek-ready", b"peek-delayed")
 
     def waiting(self, queue: str, *, delayed: bool, skip: int, limit: int) -> list[Waiting]:
-        heads = () if skip else self._peek(queue, b"peek-delayed" if delayed else b"peek-ready")
-        return [Waiting("", body) for body in heads]
+        bodies = [] if skip else self._peek([queue], b"peek-delayed" if delayed else b"peek-ready")[queue]
+        return [Waiting("", body) for body in bodies]
 
-    def _peek(self, queue: str, *commands: bytes) -> Iterator[str]:
-        with self._wires.borrow() as wire:
-            replies = list(wire.pipeline([b"use " + self.tube(queue).encode(), *commands]))
-        return (self.body_of(data.decode(errors="replace")) for words, data in replies if words[0] == b"FOUND")
+    def _peek(self, queues: Sequence[str], *peeks: bytes) -> dict[str, list[str]]:
+        commands = [(queue, command) for queue in queues for command in (b"use " + self.tube(queue).encode(), *peeks)]
+        with self._pool.borrow() as connection:
+            replies = list(connection.pipeline([command for _, command in commands]))
+        bodies: dict[str, list[str]] = {queue: [] for queue in queues}
+        for (queue, _), (words, data) in zip(commands, replies, strict=True):
+            if words[0] == b"FOUND":
+                bodies[queue].append(self.body_of(data.decode(errors="replace")))
+        return bodies
 
     def clear(self, queue: str) -> int:
         return self.clear_showing(queue, len)
 
     def clear_showing(self, queue: str, show: Callable[[str], object]) -> int:
         count = 0
-        with self._wires.borrow() as wire:
-            wire.use(self.tube(queue))
-            counts = self._counts(wire, [queue])[0]
-            # Delayed jobs first, since they may become ready meanwhile. Bounded, since producers may go on.
-            for peek in (wire.peek_delayed, wire.peek_ready):
+        with self._pool.borrow() as connection:
+            connection.use(self.tube(queue))
+            counts = self._counts(connection, [queue])[0]
+            # Delayed jobs go first, since they may become ready. The loop is bounded, since producers may keep adding.
+            for peek in (connection.peek_delayed, connection.peek_ready):
                 with suppress(greenstalk.NotFoundError):
                     for _ in range(counts.ready + counts.delayed):
                         job = peek()
                         with suppress(greenstalk.NotFoundError):  # A worker was quicker.
-                            wire.delete(job)
+                            connection.delete(job)
                             show(self.body_of(frame := job.body.decode(errors="replace")))
                             self.forget([frame])
                             count += 1
         return count
 
     def risks(self) -> list[str]:
-        with self._wires.borrow() as wire:
-            stats = wire.stats()
+        with self._pool.borrow() as connection:
+            stats = connection.stats()
         if stats["binlog-current-index"]:
             return []
-        return ["Beanstalkd has no binlog, so a restart loses every job. Start it with: -b /var/lib/beanstalkd"]
+        text = "Beanstalkd has no binlog, so a restart loses every job. Start it with '-b /var/lib/beanstalkd'."
+        return [Risk("beanstalkd-binlog", text)]

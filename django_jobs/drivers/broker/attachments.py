@@ -1,12 +1,11 @@
-"""The database's part of a broker's messages."""
+"""Stores what a broker cannot: the bodies of large messages, and counts of recorded starts."""
 
-import secrets
 from collections.abc import Sequence
 from functools import partial
-
-from django.db.models import QuerySet
+from typing import NamedTuple
 
 from django_jobs.db.access import get_dialect, store_now, transact, translate_errors
+from django_jobs.drivers.environments import get_environment
 from django_jobs.models import Attachment
 from django_jobs.models.paging import PAGE, pages
 
@@ -14,11 +13,16 @@ from django_jobs.models.paging import PAGE, pages
 KEPT_FOR = 15 * 86400
 
 
+class Stored(NamedTuple):
+    body: str
+    starts: int
+
+
 def store_body(connection: str, queue: str, frame: str) -> str:
-    key = secrets.token_hex(16)
+    key = get_environment().new_attachment_key()
 
     def write() -> None:
-        # Not through the ORM, whose query log would keep the job's arguments.
+        # The ORM's query log would keep the job's arguments.
         dialect = get_dialect()
         dialect.refuse_oversized([frame])
         columns = ("key", "connection", "queue", "body", "starts", "written_at")
@@ -39,14 +43,15 @@ def record_starts(connection: str, queue: str, key: str, starts: int) -> None:
     transact(write)
 
 
-def read(keys: Sequence[str]) -> dict[str, tuple[str, int]]:
-    """The body and the starts of each key that has a row."""
+def read(keys: Sequence[str]) -> dict[str, Stored]:
+    """Return the body and the starts for each key that has a row."""
     with translate_errors():
         rows = [Attachment.objects.filter(key__in=page).values_list("key", "body", "starts") for page in pages(keys)]
-        return {key: (body, starts) for page in rows for key, body, starts in page}
+        return {key: Stored(body, starts) for page in rows for key, body, starts in page}
 
 
 def empty(keys: Sequence[str]) -> None:
+    """Blank the bodies but keep the rows, so that a duplicate of a finished message is recognized."""
     for page in pages(keys):
         transact(partial(Attachment.objects.filter(key__in=page).update, body=""))
 
@@ -61,11 +66,8 @@ def delete(keys: Sequence[str]) -> None:
         transact(Attachment.objects.filter(key__in=page).only("key").delete)
 
 
-def old_keys(connection: str, queue: str, *, with_bodies: bool) -> list[str]:
+def old_keys(connection: str, queues: Sequence[str], *, with_bodies: bool) -> dict[str, str]:
+    """Return a page of the keys that are older than KEPT_FOR, each with its queue."""
     with translate_errors():
-        rows: QuerySet[Attachment] = Attachment.objects.filter(
-            connection=connection, queue=queue, written_at__lt=store_now(-KEPT_FOR)
-        )
-        return list(
-            (rows.exclude(body="") if with_bodies else rows.filter(body="")).values_list("key", flat=True)[:PAGE]
-        )
+        rows = Attachment.objects.filter(connection=connection, queue__in=queues, written_at__lt=store_now(-KEPT_FOR))
+        return dict((rows.exclude(body="") if with_bodies else rows.filter(body="")).values_list("key", "queue")[:PAGE])

@@ -1,4 +1,4 @@
-"""All that a broker needs when it cannot edit a message, and limits a message's size and delay."""
+"""The base class for brokers that cannot edit a message, and that limit a message's size and delay."""
 
 import logging
 import math
@@ -24,7 +24,7 @@ logger = logging.getLogger("django_jobs.worker")
 
 @dataclass(slots=True, eq=False)
 class Posting:
-    """A frame on its way to the broker."""
+    """A message to send. Its `frame` is the text that the broker stores: see frames.py."""
 
     queue: str
     frame: str
@@ -35,25 +35,25 @@ class Posting:
 
 @dataclass(slots=True, eq=False)
 class Delivery:
-    """A frame that the broker has reserved for this process. It is the receipt of its Message."""
+    """A message that the broker has reserved for this process. It serves as the receipt of a Message."""
 
     queue: str
     frame: str
     id: Any  # The same at every delivery of this message.
-    handle: Any  # The subclass's own.
+    handle: Any  # For the subclass's use.
     is_repeat: bool = False  # An earlier reservation ended without release().
     priority: int = 0
     expires_at: float = math.inf
-    # The rest is kept by BrokerDriver.
-    has_starts: bool = False
-    was_started: bool = False
-    is_copied: bool = False
-    is_settled: bool = False
+    # BrokerDriver maintains the fields below.
+    has_starts: bool = False  # The database has a count of its starts.
+    was_started: bool = False  # A start was recorded during this reservation.
+    is_copied: bool = False  # Its replacement has been stored.
+    is_settled: bool = False  # It has been deleted or released.
 
 
 class Arrivals(NamedTuple):
     deliveries: list[Delivery]
-    more_in: float | None = None  # Seconds until the queue may give more. None if it is empty.
+    more_in: float | None = None  # Seconds until the queue may have more. None if it is empty.
 
 
 Queued = TypeVar("Queued", Posting, Delivery)
@@ -67,8 +67,9 @@ def by_queue(items: Iterable[Queued]) -> dict[str, list[Queued]]:
 
 
 def _copy_of(back: Return) -> Outgoing:
-    message, body, delay, _ = back
-    return Outgoing(message.queue, message.body if body is None else body, message.receipt.priority, delay)
+    message = back.message
+    body = message.body if back.body is None else back.body
+    return Outgoing(message.queue, body, message.receipt.priority, back.delay)
 
 
 def _mark_copied(returns: Iterable[Return]) -> None:
@@ -77,7 +78,7 @@ def _mark_copied(returns: Iterable[Return]) -> None:
 
 
 class BrokerDriver(Driver):
-    """A subclass moves frames, which are printable ASCII. This class keeps the rest in the database."""
+    """A subclass moves printable ASCII text. This class keeps long delays, large bodies and starts in the database."""
 
     def __init__(self, settings: ConnectionSettings) -> None:
         super().__init__(settings)
@@ -86,7 +87,8 @@ class BrokerDriver(Driver):
         self._outbox = DatabaseDriver(ConnectionSettings(self.name, "database", settings.queue, {}, {}))
 
     @abstractmethod
-    def largest_frame(self, queue: str) -> int: ...
+    def largest_frame(self, queue: str) -> int:
+        """Return the length of the longest text that the broker accepts."""
 
     @abstractmethod
     def send(self, queue: str, postings: Sequence[Posting]) -> None:
@@ -98,48 +100,48 @@ class BrokerDriver(Driver):
 
     @abstractmethod
     def extend(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
-        """Start their reservations again, and give those that are no longer ours."""
+        """Restart the reservations, and return the deliveries whose reservations were lost."""
 
     @abstractmethod
     def release(self, deliveries: Sequence[Delivery]) -> None:
-        """Make those that are still ours ready, in a way that does not make them repeats."""
+        """Make the messages that are still reserved ready again, without turning them into repeats."""
 
     @abstractmethod
     def postpone(self, deliveries: Sequence[Delivery]) -> None:
-        """Have them delivered again in a while, after the messages behind them."""
+        """Have the messages delivered again after a few seconds, so that others go first."""
 
     @abstractmethod
     def delete(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
-        """Delete those that no one else holds, and give them."""
+        """Delete the messages that no other worker has reserved, and return those deliveries."""
 
     def push(self, messages: Sequence[Outgoing]) -> None:
-        self._post(messages, [None] * len(messages))
+        self._send_all(messages, [None] * len(messages))
 
-    def _post(self, messages: Sequence[Outgoing], starts: Sequence[int | None]) -> None:
+    def _send_all(self, messages: Sequence[Outgoing], starts: Sequence[int | None]) -> None:
         postings = [
             Posting(queue, frames.wrap(body, count), priority, delay)
             for (queue, body, priority, delay), count in zip(messages, starts, strict=True)
         ]
         try:
-            self._park(dict(zip(postings, messages, strict=True)))
+            self._divert_to_outbox(dict(zip(postings, messages, strict=True)))
             for queue, group in by_queue(each for each in postings if not each.is_sent).items():
-                self._send_by_reference(queue, group)
+                self._send_to_queue(queue, group)
         except StoreUnavailable as error:
             if any(posting.is_sent for posting in postings):
                 raise PartlyPushed(str(error), [posting.is_sent for posting in postings]) from error
             raise
 
-    def _park(self, messages: dict[Posting, Outgoing]) -> None:
-        """Write to the outbox what the broker cannot be given yet."""
+    def _divert_to_outbox(self, messages: dict[Posting, Outgoing]) -> None:
+        """Write the messages that cannot go to the broker yet to the outbox, and mark them as sent."""
         longest = self.abilities.longest_delay
-        parked = [posting for posting in messages if posting.delay > longest]
+        diverted = [posting for posting in messages if posting.delay > longest]
         if self._is_in_transaction():
-            # A reference must not arrive before its body is committed.
+            # A large body goes in the database, and must be committed before the broker has its reference.
             largest = {queue: self.largest_frame(queue) for queue in {posting.queue for posting in messages}}
-            parked += [each for each in messages if each.delay <= longest and len(each.frame) > largest[each.queue]]
-        if parked:
-            self._outbox.insert([messages[posting] for posting in parked], ready_early=longest)
-        for posting in parked:
+            diverted += [each for each in messages if each.delay <= longest and len(each.frame) > largest[each.queue]]
+        if diverted:
+            self._outbox.insert([messages[posting] for posting in diverted], ready_early=longest)
+        for posting in diverted:
             posting.is_sent = True
 
     @staticmethod
@@ -147,7 +149,7 @@ class BrokerDriver(Driver):
         connection = get_dialect().connection
         return not (connection.autocommit if connection.connection else connection.settings_dict["AUTOCOMMIT"])
 
-    def _send_by_reference(self, queue: str, postings: Sequence[Posting]) -> None:
+    def _send_to_queue(self, queue: str, postings: Sequence[Posting]) -> None:
         largest = self.largest_frame(queue)
         stored: dict[Posting, str] = {}
         try:
@@ -158,7 +160,7 @@ class BrokerDriver(Driver):
                     posting.frame = frames.refer(stored[posting], size)
             self.send(queue, postings)
         except StoreUnavailable:
-            # The caller still has these. One that arrived unconfirmed is then dropped as a duplicate.
+            # The caller will send these again. If one did arrive, its empty body marks it as a duplicate.
             with suppress(StoreUnavailable):
                 attachments.empty([key for posting, key in stored.items() if not posting.is_sent])
             raise
@@ -171,10 +173,10 @@ class BrokerDriver(Driver):
                 break
             try:
                 deliveries, more_in = self.receive(queue, limit - len(claimed))
-                messages = self._open(deliveries)
+                messages = self._to_messages(deliveries)
             except StoreUnavailable:
                 if claimed:
-                    return Claim(claimed, 0)  # They are reserved, and the next claim meets the error again.
+                    return Claim(claimed, 0)  # These are already reserved. The next claim raises the error.
                 raise
             claimed += messages
             if len(messages) < len(deliveries):
@@ -183,7 +185,7 @@ class BrokerDriver(Driver):
                 return Claim(claimed, more_in)
         return Claim(claimed)
 
-    def _open(self, deliveries: Sequence[Delivery]) -> list[Message]:
+    def _to_messages(self, deliveries: Sequence[Delivery]) -> list[Message]:
         messages: list[Message] = []
         wanted: dict[Message, tuple[str | None, str | None]] = {}  # The keys of its body and of its starts.
         room = CLAIM_BYTES
@@ -194,14 +196,14 @@ class BrokerDriver(Driver):
             body, starts, reference, size = frames.unwrap(delivery.frame)
             room -= size
             messages.append(Message(delivery.queue, body, delivery, starts or 0 if delivery.is_repeat else starts))
-            # A broker that has restarted may not know a repeat, so any isolated job is looked up.
+            # A broker that has restarted may not report a repeat, so look up the starts of every isolated job.
             if reference or messages[-1].starts is not None or body.startswith(ISOLATED_HEAD):
                 wanted[messages[-1]] = reference, self._starts_key(delivery)
         unusable = self._attach(wanted) if wanted else ()
         return [message for message in messages if message not in unusable]
 
     def _attach(self, wanted: dict[Message, tuple[str | None, str | None]]) -> set[Message]:
-        """Complete the messages from the database. Gives those that must not run now."""
+        """Load the messages' bodies and starts from the database. Returns the messages that must not run now."""
         try:
             rows = attachments.read([key for keys in wanted.values() for key in keys if key])
         except StoreUnavailable as error:
@@ -212,12 +214,13 @@ class BrokerDriver(Driver):
         duplicates = set()
         for message, (reference, starts_key) in wanted.items():
             if reference in rows:
-                if not rows[reference][0]:
+                if not rows[reference].body:
                     duplicates.add(message)
-                message.body, starts, *_ = frames.unwrap(rows[reference][0])
-                message.starts = message.starts if starts is None else starts
+                stored = frames.unwrap(rows[reference].body)
+                message.body = stored.body
+                message.starts = message.starts if stored.starts is None else stored.starts
             if starts_key in rows:
-                message.starts, message.receipt.has_starts = rows[starts_key][1], True
+                message.starts, message.receipt.has_starts = rows[starts_key].starts, True
         self.discard([message.receipt for message in duplicates])
         return duplicates
 
@@ -225,20 +228,21 @@ class BrokerDriver(Driver):
     def body_of(frame: str) -> str:
         body, _, reference, _ = frames.unwrap(frame)
         row = attachments.read([reference]).get(reference) if reference else None
-        return frames.unwrap(row[0]).body if row else body
+        return frames.unwrap(row.body).body if row else body
 
     def _starts_key(self, delivery: Delivery) -> str:
-        # With the frame, since a broker that has lost its data gives out its ids again.
+        # The frame is part of the key, because a broker that has lost its data reuses its ids.
         return sha256(f"{self.name} {delivery.queue} {delivery.id} {delivery.frame}".encode()).hexdigest()
 
     def discard(self, deliveries: Sequence[Delivery]) -> None:
-        """Delete them with their attachments."""
+        """Delete the messages and their attachments."""
         deleted = self.delete(deliveries) if deliveries else []
         for delivery in deliveries:
             delivery.is_settled = True
         self.forget([delivery.frame for delivery in deleted], [each for each in deleted if each.has_starts])
 
     def forget(self, deleted_frames: Iterable[str], with_starts: Sequence[Delivery] = ()) -> None:
+        """Remove the attachments of messages that have been deleted."""
         try:
             attachments.empty(frames.references(deleted_frames))
             attachments.delete([self._starts_key(delivery) for delivery in with_starts])
@@ -266,20 +270,22 @@ class BrokerDriver(Driver):
         self.discard([delivery for delivery in changed if delivery.is_copied])
 
     def _copy(self, returns: Sequence[Return]) -> None:
-        """Each is marked as soon as its copy is stored, so that a second try makes no second one."""
+        """Send a copy of each message. Marks it once the copy is stored, so that a retry sends no second copy."""
         try:
-            self._post(list(map(_copy_of, returns)), [back.starts if back.body is None else None for back in returns])
+            self._send_all(
+                list(map(_copy_of, returns)), [back.starts if back.body is None else None for back in returns]
+            )
         except StoreUnavailable as error:
             if isinstance(error, PartlyPushed):
                 _mark_copied(compress(returns, error.stored))
-            self._do_without_the_broker([back for back in returns if not back.message.receipt.is_copied])
+            self._put_back_without_broker([back for back in returns if not back.message.receipt.is_copied])
             logger.warning("Jobs wait in the outbox until a worker can relay them. %s", error)
         else:
             _mark_copied(returns)
 
-    def _do_without_the_broker(self, returns: Sequence[Return]) -> None:
-        """One that is full or draining takes no copy, and the worker must go on emptying it."""
-        # The outbox would forget a job's crashes, so one that has any stays where it is.
+    def _put_back_without_broker(self, returns: Sequence[Return]) -> None:
+        """Use the outbox if the broker is full or draining, so that the worker can keep emptying the broker."""
+        # The outbox would forget a job's crashes, so a job that has crashed stays in the broker.
         for back in returns:
             if back.body is None and back.starts:
                 delivery = back.message.receipt
@@ -300,11 +306,12 @@ class BrokerDriver(Driver):
         return [message for message in messages if message.receipt in lost]
 
     def prune(self, queues: Sequence[str]) -> int:
-        keys = []
-        for queue in queues:
-            keys += attachments.old_keys(self.name, queue, with_bodies=False)
-            bodies = attachments.old_keys(self.name, queue, with_bodies=True)
-            if bodies and (self.abilities.retention < attachments.KEPT_FOR or not any(self.stats(queue))):
-                keys += bodies
+        keys = list(attachments.old_keys(self.name, queues, with_bodies=False))
+        bodies = attachments.old_keys(self.name, queues, with_bodies=True)
+        if self.abilities.retention >= attachments.KEPT_FOR:
+            # This broker may still have a message that old, so only an empty queue's bodies are unused.
+            stats = self.stats_many(sorted(set(bodies.values())))
+            bodies = {key: queue for key, queue in bodies.items() if not any(stats[queue])}
+        keys += bodies
         attachments.delete(keys)
         return len(keys)

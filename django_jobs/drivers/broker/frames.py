@@ -1,4 +1,8 @@
-"""A body as a broker holds it. Most go as they are. The rest follow a prefix: `~<starts>:<form>:`."""
+"""Converts between a message's body and its frame, which is the text that the broker stores.
+
+Most bodies are their own frame. A frame has the prefix `~<starts>:<form>:` if it carries a count of starts, is in
+base64, or refers to a large body in the database.
+"""
 
 import re
 from base64 import b64decode, b64encode
@@ -13,11 +17,11 @@ class Contents(NamedTuple):
     body: str
     starts: int | None = None
     reference: str | None = None  # The key of the attachment that holds the real frame.
-    size: int = 0  # Of that frame.
+    size: int = 0  # The length of that frame.
 
 
 def wrap(body: str, starts: int | None) -> str:
-    """Printable ASCII and never empty, which every broker takes, whatever damage the body has."""
+    """Return a frame that every broker accepts, even for a damaged body: printable ASCII, and never empty."""
     if not (body.isascii() and body.isprintable()):
         return f"{_prefix(starts)}base64:{b64encode(body.encode(errors='surrogatepass')).decode()}"
     return body if starts is None and body[:1] not in "~ " else f"{_prefix(starts)}text:{body}"
@@ -32,7 +36,7 @@ def _prefix(starts: int | None) -> str:
 
 
 def unwrap(frame: str) -> Contents:
-    """Text that wrap() did not write comes back as it is, for a worker to set aside."""
+    """Parse a frame. Text that wrap() did not write is returned unchanged, and a worker stores it as failed."""
     if frame.startswith("~") and (match := _PREFIXED.fullmatch(frame)):
         count, form, text, key, size = match.groups()
         starts = int(count) if count else None

@@ -1,39 +1,46 @@
-import re
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter
 
 from django.db import Error
 
 from django_jobs.conf import ConnectionSettings
 from django_jobs.db.access import get_dialect, retry_on_contention, transact, translate_errors
-from django_jobs.drivers.base import Claim, Driver, Message, Outgoing, QueueStats, Return, Waiting, delay_in_ms
-from django_jobs.drivers.database.inspection import Inspection
-from django_jobs.drivers.database.queue_table import DELAYED, OVERDUE, READY, RESERVED, ClaimRequest, NewRows, id_list
+from django_jobs.drivers.base import Claim, Driver, Message, Outgoing, Return, delay_in_ms
+from django_jobs.drivers.database.inspector import DatabaseInspector
+from django_jobs.drivers.database.queue_table import (
+    DELAYED,
+    OVERDUE,
+    READY,
+    RESERVED,
+    ClaimRequest,
+    NewRows,
+    Receipt,
+    id_list,
+)
 from django_jobs.drivers.database.reserved_rows import dispatcher_grace, unreserved
 from django_jobs.drivers.database.vendors import get_table
-from django_jobs.models.paging import PAGE, pages
+from django_jobs.models.paging import pages
 
-_ALL_BUT_BODY = itemgetter(0, 2, 3)
+_ALL_BUT_BODY = attrgetter("queue", "priority", "delay")
 
 
-class DatabaseDriver(Driver):
-    """Keeps jobs as QueuedJob rows. A receipt is the claim's token and the claimed row."""
+class DatabaseDriver(DatabaseInspector, Driver):
+    """Keeps jobs as QueuedJob rows."""
 
     joins_transactions = True
 
     def __init__(self, settings: ConnectionSettings) -> None:
         super().__init__(settings)
         self._lease_ms = round(self.lease * 1000)
-        self._inspection = Inspection(self.name)
 
     def push(self, messages: Sequence[Outgoing]) -> None:
         dialect = get_dialect()
-        dialect.refuse_oversized(message[1] for message in messages)
+        dialect.refuse_oversized(message.body for message in messages)
         groups = _new_rows(messages)
         for queue in retry_on_contention(lambda dialect: get_table(dialect).push(self.name, groups), dialect):
             self.wake(queue)
@@ -44,7 +51,7 @@ class DatabaseDriver(Driver):
         With a `token`, the rows are written already reserved. See ReservedRows.
         """
         dialect = get_dialect()
-        dialect.refuse_oversized(message[1] for message in messages)
+        dialect.refuse_oversized(message.body for message in messages)
         groups = _new_rows(messages, ready_early)
         if token:
             groups = [group._replace(state=RESERVED, token=token) for group in groups]
@@ -55,19 +62,19 @@ class DatabaseDriver(Driver):
             get_table().wake(self.name, queue)
 
     def exchange(
-        self, finished: Sequence[Message], queues: Sequence[str], limit: int, *, hurried: bool = False
+        self, finished: Sequence[Message], queues: Sequence[str], limit: int, *, ready_only: bool = False
     ) -> Claim:
         token = secrets.randbits(63)
-        request = ClaimRequest(self.name, _ids_by_token(finished), queues, limit, token, self._lease_ms, hurried)
+        request = ClaimRequest(self.name, _ids_by_token(finished), queues, limit, token, self._lease_ms, ready_only)
         rows, next_due = retry_on_contention(lambda dialect: get_table(dialect).exchange(request))
-        messages = [Message(queues[row[0]], row[5], (token, row), row[3]) for row in rows]
+        messages = [Message(queues[row.position], row.envelope, Receipt(token, row), row.starts) for row in rows]
         return Claim(messages, None if next_due is None else max(0, next_due) / 1000)
 
     @staticmethod
     def as_outgoing(message: Message) -> Outgoing:
-        """A claimed message as it was pushed, with what is left of its delay."""
-        _, rank, _, _, due_in, body = message.receipt[1]
-        return Outgoing(message.queue, body, -rank, max(0, due_in) / 1000)
+        """Return a claimed message as it was pushed, with the rest of its delay."""
+        row = message.receipt.row
+        return Outgoing(message.queue, row.envelope, -row.rank, max(0, row.due_in) / 1000)
 
     def put_back(self, returns: Sequence[Return]) -> None:
         for page in pages(returns):
@@ -85,10 +92,10 @@ class DatabaseDriver(Driver):
             if back.message not in ours:
                 continue
             if back.body is None:
-                in_place[back.delay, back.starts].append(_row_id(back.message))
+                in_place[back.delay, back.starts].append(back.message.receipt.row.id)
             else:
                 outgoing = self.as_outgoing(back.message)
-                replaced[_row_id(back.message)] = outgoing._replace(body=back.body, delay=back.delay)
+                replaced[back.message.receipt.row.id] = outgoing._replace(body=back.body, delay=back.delay)
         dialect = get_dialect()
         for (delay, starts), ids in in_place.items():
             due = f"{dialect.now} + {delay_in_ms(delay)}"
@@ -108,21 +115,21 @@ class DatabaseDriver(Driver):
 
     def _renew(self, messages: Sequence[Message], starting: bool) -> set[Message]:
         dialect, ours = get_dialect(), self._lock_ours(messages)
-        get_table(dialect).update(
-            list(map(_row_id, ours)), f"state = {RESERVED}, until = {dialect.now} + {self._lease_ms}"
-        )
+        get_table(dialect).update(_row_ids(ours), f"state = {RESERVED}, until = {dialect.now} + {self._lease_ms}")
         for message in ours if starting else ():
-            get_table(dialect).update([_row_id(message)], f"starts = {(message.starts or 0) + 1}")
+            get_table(dialect).update(_row_ids([message]), f"starts = {(message.starts or 0) + 1}")
         return ours
 
     def _lock_ours(self, messages: Sequence[Message]) -> set[Message]:
-        dialect, ids = get_dialect(), id_list(list(map(_row_id, messages)))
+        """Lock the messages' rows, and return the messages that no other worker has reserved since."""
+        dialect, ids = get_dialect(), id_list(_row_ids(messages))
         rows = f"{get_table(dialect).by_id} WHERE id IN ({ids}) ORDER BY id"
         tokens = dict(dialect.run(f"SELECT id, token FROM {rows}{dialect.for_update}"))
-        return {message for message in messages if tokens.get(_row_id(message)) == message.receipt[0]}
+        return {message for message in messages if tokens.get(message.receipt.row.id) == message.receipt.token}
 
     def rescue(self, queues: Sequence[str]) -> int:
-        ids = [row_id for queue in queues for row_id in self._inspection.expired(queue)]
+        with translate_errors():
+            ids = get_table().expired(self.name, queues)
         rescued = sum(transact(partial(self._rescue, page)) for page in pages(ids))
         for queue in queues if rescued else ():
             self.wake(queue)
@@ -130,12 +137,12 @@ class DatabaseDriver(Driver):
 
     def _rescue(self, ids: Sequence[int]) -> int:
         dialect = get_dialect()
-        # A row that is locked is being renewed or settled.
+        # Skip locked rows: their workers are renewing or acknowledging them.
         rows = dialect.run(
             f"SELECT id, state FROM {get_table(dialect).by_id} "
             f"WHERE id IN ({id_list(ids)}) AND until < {dialect.now}{dialect.skip_locked}"
         )
-        expired, overdue = ([row[0] for row in rows if row[1] == state] for state in (RESERVED, OVERDUE))
+        expired, overdue = ([row_id for row_id, state in rows if state == each] for each in (RESERVED, OVERDUE))
         # Rows that their dispatcher reserved have no lease, and get a shorter wait.
         grace = f"CASE WHEN until = 0 THEN {round(dispatcher_grace() * 1000)} ELSE {self._lease_ms // 2} END"
         get_table(dialect).update(expired, f"state = {OVERDUE}, until = {dialect.now} + {grace}")
@@ -147,76 +154,23 @@ class DatabaseDriver(Driver):
         with translate_errors() as dialect:
             return get_table(dialect).wait(self.name, queues, timeout)
 
-    def queues(self) -> list[str]:
-        return self._inspection.queues()
-
-    def stats(self, queue: str) -> QueueStats:
-        return self._inspection.stats(queue)
-
-    def peek(self, queue: str) -> Iterator[str]:
-        return self._inspection.peek(queue)
-
-    def heads(self, queue: str) -> list[str]:
-        return self._inspection.heads(queue)
-
-    def stats_up_to(self, queue: str, cap: int) -> tuple[QueueStats, bool]:
-        return self._inspection.stats_up_to(queue, cap), True
-
-    def waiting(self, queue: str, *, delayed: bool, skip: int, limit: int) -> list[Waiting]:
-        return self._inspection.waiting(queue, delayed, skip, limit)
-
-    def take(self, queue: str, handle: str) -> Message | None:
-        return transact(partial(self._take, queue, int(handle))) if re.fullmatch("[0-9]{1,18}", handle) else None
-
-    def _take(self, queue: str, row_id: int) -> Message | None:
-        dialect, token = get_dialect(), secrets.randbits(63)
-        found = dialect.run(
-            f"SELECT connection, queue, state, {get_table(dialect).rank}, starts, due_at - {dialect.now}, envelope "
-            f"FROM {get_table(dialect).by_id} WHERE id = {row_id}{dialect.for_update}"
-        )
-        if not found or tuple(found[0][:3]) not in ((self.name, queue, READY), (self.name, queue, DELAYED)):
-            return None
-        rank, starts, due_in, body = found[0][3:]
-        get_table(dialect).update(
-            [row_id], f"state = {RESERVED}, token = {token}, until = {dialect.now} + {self._lease_ms}"
-        )
-        return Message(queue, body, (token, (0, rank, row_id, starts, due_in, body)), starts)
-
-    def clear(self, queue: str) -> int:
-        # Delayed rows first, since they may become ready meanwhile.
-        return sum(sum(iter(partial(transact, partial(self._clear, queue, state)), 0)) for state in (DELAYED, READY))
-
-    def _clear(self, queue: str, state: int) -> int:
-        dialect = get_dialect()
-        table = get_table(dialect)
-        rows = dialect.run(
-            f"SELECT id {table.in_queue} AND state = {state} ORDER BY until LIMIT {PAGE}{dialect.skip_locked}",
-            [self.name, queue],
-        )
-        get_table(dialect).delete([row_id for (row_id,) in rows])
-        return len(rows)
-
-    def risks(self) -> list[str]:
-        with translate_errors() as dialect:
-            return dialect.risks()
-
 
 def _new_rows(messages: Sequence[Outgoing], ready_early: float = 0) -> list[NewRows]:
     groups = []
     for (queue, priority, delay), group in groupby(messages, _ALL_BUT_BODY):
         ends_in, due_in = (delay_in_ms(delay - ready_early), delay_in_ms(delay)) if delay else (0, 0)
-        bodies = [message[1] for message in group]
+        bodies = [message.body for message in group]
         groups.append(NewRows(queue, DELAYED if ends_in else READY, -priority, ends_in, due_in, bodies))
     return groups
 
 
-def _row_id(message: Message) -> int:
-    return message.receipt[1][2]  # type: ignore[no-any-return]
+def _row_ids(messages: Iterable[Message]) -> list[int]:
+    return [message.receipt.row.id for message in messages]
 
 
 def _ids_by_token(messages: Sequence[Message]) -> dict[int, list[int]]:
     ids: dict[int, list[int]] = defaultdict(list)
     for message in messages:
         token, row = message.receipt
-        ids[token].append(row[2])
+        ids[token].append(row.id)
     return ids

@@ -4,16 +4,31 @@ from contextlib import contextmanager
 from django_jobs.db.mysql import MySQLDialect
 from django_jobs.drivers.database.queue_table import TABLE, NewRows, QueueTable
 from django_jobs.exceptions import InvalidSetting
+from django_jobs.models.paging import PAGE
 
 
 class MySQLQueueTable(QueueTable):
-    # InnoDB locks what it scans, so any other plan would hide the whole queue from other workers, or wait for
+    # InnoDB locks every row that it scans. Without these hints, a statement could lock the whole queue, or wait for
     # a row that a request has not committed.
     claim_index = " FORCE INDEX (django_jobs_claim)"
     by_id = f"{TABLE} FORCE INDEX (PRIMARY)"
     delete_by_id = f"DELETE {TABLE} FROM {by_id}"
+    queues_per_statement = 250  # The server opens the table once for each subquery.
 
     dialect: MySQLDialect
+
+    def select_each(self, connection: str, queues: Sequence[str], subqueries: Sequence[str]) -> tuple[str, list[str]]:
+        # MySQL cannot seek to a range in a correlated subquery, so each queue gets its own SELECT.
+        sql = " UNION ALL ".join([f"SELECT %s, {', '.join(subqueries)}"] * len(queues))
+        return sql, [name for queue in queues for name in (queue, *(connection, queue) * len(subqueries))]
+
+    def queues(self, connection: str) -> list[str]:
+        # A GROUP BY may read every row. So read a page of the index, and then skip the rest of its last queue.
+        sql = f"SELECT queue FROM {TABLE}{self.claim_index} WHERE connection = %s AND queue > %s ORDER BY queue"
+        names = [""]
+        while page := self.dialect.read(f"{sql} LIMIT {PAGE}", [connection, names[-1]]):
+            names += dict.fromkeys(name for (name,) in page)
+        return names[1:]
 
     @contextmanager
     def claim_transaction(self) -> Iterator[None]:
@@ -21,7 +36,7 @@ class MySQLQueueTable(QueueTable):
             raise InvalidSetting("This MariaDB has no SKIP LOCKED, which the queue needs. Upgrade it to 10.6 or later.")
         is_ours = self.dialect.connection.get_autocommit()
         if self.dialect.connection.isolation_level != "read committed" and is_ours:
-            # For this transaction only. Gap locks would block dispatches, and deadlock with them.
+            # This applies to one transaction. It avoids gap locks, which would block dispatches or deadlock with them.
             self.dialect.run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         with self.dialect.own_transaction() if is_ours else self.dialect.write_transaction():
             yield

@@ -1,10 +1,10 @@
-"""The hot statements on the queue's table, in portable SQL. A vendor's subclass replaces what it can do better."""
+"""The statements on the queue's table, in portable SQL. Each vendor's subclass replaces those that it does better."""
 
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import accumulate
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from django.db.backends.utils import CursorWrapper
 
@@ -17,8 +17,21 @@ TABLE = QueuedJob._meta.db_table
 READY, DELAYED, RESERVED, OVERDUE = map(int, QueuedJob.State)
 PROMOTIONS_PER_CLAIM = 2000
 
-# the queue's position in the request, rank, id, starts, milliseconds until due, envelope
-ClaimedRow = tuple[int, int, int, int | None, int, str]
+
+class ClaimedRow(NamedTuple):
+    """The fields are in the order that sorts a claim."""
+
+    position: int  # The position of its queue in the request.
+    rank: int  # The negated priority.
+    id: int
+    starts: int | None
+    due_in: int  # Milliseconds.
+    envelope: str
+
+
+class Receipt(NamedTuple):
+    token: int  # Identifies the claim. A row has it for as long as that claim's reservation lasts.
+    row: ClaimedRow
 
 
 class NewRows(NamedTuple):
@@ -39,13 +52,13 @@ class NewRows(NamedTuple):
 
 class ClaimRequest(NamedTuple):
     connection: str
-    finished: Mapping[int, Sequence[int]]  # Row ids by the token that holds them.
+    finished: Mapping[int, Sequence[int]]  # Row ids, by the token of their claim.
     queues: Sequence[str]
     limit: int
     token: int
     lease_ms: int
-    # A commit hook is relaying the outbox while a request waits. Only ready rows are wanted.
-    is_hurried: bool = False
+    # Skip the search for delayed rows that are due. A commit callback sets this, because a request is waiting.
+    ready_only: bool = False
 
 
 def id_list(ids: Sequence[int]) -> str:
@@ -53,16 +66,53 @@ def id_list(ids: Sequence[int]) -> str:
 
 
 class QueueTable:
-    claim_index: ClassVar[str] = ""  # Holds the planner to the index, where that takes a hint.
-    by_id: ClassVar[str] = TABLE  # Likewise, for rows that a statement names by id.
+    claim_index: ClassVar[str] = ""  # An index hint, for the vendors that need one.
+    by_id: ClassVar[str] = TABLE  # The table, with any hint that a lookup by id needs.
     delete_by_id: ClassVar[str] = f"DELETE FROM {TABLE}"
     poll_interval: ClassVar[float] = 0.1
+    queues_per_statement: ClassVar[int] = 10_000  # SQLite allows 32,766 parameters.
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.rank = dialect.connection.ops.quote_name("rank")
         self.target = f"{TABLE} (connection, queue, state, {self.rank}, until, due_at, delay, token, envelope)"
         self.in_queue = f"FROM {TABLE}{self.claim_index} WHERE connection = %s AND queue = %s"
+        self.order = f"until, {self.rank}, id"  # The claim index's order within one queue and state.
+
+    def first(self, column: str, condition: str) -> str:
+        """Return a subquery for a column of the queue's first row that meets the condition."""
+        return f"(SELECT {column} {self.in_queue} AND {condition} ORDER BY {self.order} LIMIT 1)"
+
+    def read_each(self, connection: str, queues: Sequence[str], subqueries: Sequence[str]) -> dict[str, list[Any]]:
+        """Return each queue's values of the subqueries. Each subquery must contain `self.in_queue` once."""
+        rows = []
+        for start in range(0, len(queues), self.queues_per_statement):
+            page = queues[start : start + self.queues_per_statement]
+            rows += self.dialect.read(*self.select_each(connection, page, subqueries))
+        return {queue: values for queue, *values in rows}
+
+    def select_each(self, connection: str, queues: Sequence[str], subqueries: Sequence[str]) -> tuple[str, list[str]]:
+        columns = ", ".join(subqueries).replace("queue = %s", "queue = wanted.name")
+        sql = f"WITH wanted (name) AS (VALUES {', '.join(['(%s)'] * len(queues))}) SELECT name, {columns} FROM wanted"
+        return sql, [*queues, *[connection] * len(subqueries)]
+
+    def queues(self, connection: str) -> list[str]:
+        # This takes one index lookup for each queue. DISTINCT would read every row.
+        rows = f"FROM {TABLE}{self.claim_index} WHERE connection = %s"
+        sql = (
+            f"WITH RECURSIVE found (name) AS (SELECT (SELECT queue {rows} ORDER BY queue LIMIT 1) UNION ALL "
+            f"SELECT (SELECT queue {rows} AND queue > name ORDER BY queue LIMIT 1) FROM found WHERE name IS NOT NULL) "
+            "SELECT name FROM found WHERE name IS NOT NULL"
+        )
+        return [name for (name,) in self.dialect.read(sql, [connection] * 2)]
+
+    def expired(self, connection: str, queues: Sequence[str]) -> list[int]:
+        """Return the ids of the rows whose lease or grace period has ended."""
+        conditions = [f"state = {state} AND until < {self.dialect.now}" for state in (RESERVED, OVERDUE)]
+        firsts = self.read_each(connection, queues, [self.first("id", condition) for condition in conditions])
+        sql = " UNION ALL ".join(f"SELECT id {self.in_queue} AND {condition}" for condition in conditions)
+        affected = [queue for queue, ids in firsts.items() if ids != [None, None]]
+        return [row_id for queue in affected for (row_id,) in self.dialect.read(sql, [connection, queue] * 2)]
 
     def update(self, ids: Sequence[int], assignments: str, condition: str = "TRUE") -> None:
         for page in pages(ids):
@@ -73,12 +123,12 @@ class QueueTable:
             self.dialect.run(f"{self.delete_by_id} WHERE id IN ({id_list(page)}) AND {condition}")
 
     def after(self, until: int, rank: int, row_id: int) -> list[str]:
-        """Conditions that the claim index can seek to, which in turn give every row after this one."""
+        """Return conditions that together select every later row, in order. The claim index can seek to each."""
         same_time = f"until = {until} AND {self.rank}"
         return [f"{same_time} = {rank} AND id > {row_id}", f"{same_time} > {rank}", f"until > {until}"]
 
     def push(self, connection: str, groups: Sequence[NewRows]) -> set[str]:
-        """insert(). Gives the queues whose workers are to be woken now."""
+        """Insert the rows, and return the queues whose workers the caller must wake now."""
         self.insert(connection, groups)
         return {group.queue for group in groups} if self.dialect.connection.autocommit else set()
 
@@ -114,9 +164,9 @@ class QueueTable:
         return self.dialect.write_transaction()
 
     def exchange(self, request: ClaimRequest) -> tuple[list[ClaimedRow], int | None]:
-        """The claimed rows in order, and the milliseconds until more are due if the claim came up short."""
+        """Return the claimed rows in order and, if there are too few, the milliseconds until more are due."""
         if not request.finished:
-            # An idle worker takes no lock.
+            # Check for work first, so that an idle worker takes no lock.
             next_due = self._next_due(request.connection, request.queues)
             if next_due is None or next_due > 0:
                 return [], next_due
@@ -127,7 +177,7 @@ class QueueTable:
             for position in range(len(request.queues)):
                 if len(rows) < request.limit:
                     rows += self._claim(cursor, request, position, request.limit - len(rows))
-            # Before the commit, since an error after it would leave the rows reserved for no one.
+            # Read this before the commit. An error after it would leave the rows reserved, with no worker.
             next_due = None if len(rows) == request.limit else self._next_due(request.connection, request.queues)
         return rows, next_due
 
@@ -138,7 +188,7 @@ class QueueTable:
             f"ORDER BY until LIMIT {PROMOTIONS_PER_CLAIM}{self.dialect.skip_locked}",
             names,
         )
-        self.update([row[0] for row in cursor.fetchall()], f"state = {READY}, until = 0")
+        self.update([row_id for (row_id,) in cursor.fetchall()], f"state = {READY}, until = 0")
         cursor.execute(
             f"SELECT id, LENGTH(envelope) {self.in_queue} AND state = {READY} AND until = 0 "
             f"ORDER BY {self.rank}, id LIMIT {limit}{self.dialect.skip_locked}",
@@ -148,7 +198,7 @@ class QueueTable:
         if not found:
             return []
         sizes_before = accumulate((size for _, size in found), initial=0)
-        ids = [row[0] for row, size in zip(found, sizes_before, strict=False) if size < CLAIM_BYTES]
+        ids = [row_id for (row_id, _), size in zip(found, sizes_before, strict=False) if size < CLAIM_BYTES]
         now = self.dialect.read_clock()
         self.update(ids, f"state = {RESERVED}, token = {request.token}, until = {now + request.lease_ms}")
         rows = []
@@ -164,23 +214,19 @@ class QueueTable:
         return column
 
     def fetch_claimed(self, cursor: CursorWrapper) -> list[ClaimedRow]:
-        return list(cursor.fetchall())
+        return list(map(ClaimedRow._make, cursor.fetchall()))
 
     def _next_due(self, connection: str, queues: Sequence[str]) -> int | None:
-        first = f"{self.in_queue} AND state ="
-        per_queue = (
-            f"COALESCE((SELECT 0 {first} {READY} ORDER BY until LIMIT 1), "
-            f"(SELECT until - {self.dialect.now} {first} {DELAYED} ORDER BY until LIMIT 1))"
-        )
-        names = [name for queue in queues for name in (connection, queue) * 2]
-        [waits] = self.dialect.read(f"SELECT {', '.join([per_queue] * len(queues))}", names)
+        """Return the milliseconds until one of the queues has a row to claim, or None if they are all empty."""
+        firsts = self.first("0", f"state = {READY}"), self.first(f"until - {self.dialect.now}", f"state = {DELAYED}")
+        waits = (wait for pair in self.read_each(connection, queues, firsts).values() for wait in pair)
         return min((max(0, int(wait)) for wait in waits if wait is not None), default=None)
 
     def note_return(self) -> None:
-        """Rows have gone back to their old places."""
+        """Called after rows have been put back in their old places in a queue."""
 
     def wake(self, connection: str, queue: str) -> None:
-        """Nothing to send where the vendor has no notifications: wait() looks for itself."""
+        """Notify the workers. By default this does nothing, and wait() polls."""
 
     def wait(self, connection: str, queues: Sequence[str], timeout: float) -> bool:
         deadline = time.monotonic() + timeout

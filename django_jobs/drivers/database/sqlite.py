@@ -20,7 +20,7 @@ class SQLiteQueueTable(QueueTable):
         except OperationalError as error:
             if error_code(error) != sqlite3.SQLITE_BUSY_SNAPSHOT or not self.dialect.connection.get_autocommit():
                 raise
-            # In WAL mode, a connection in the middle of iterator() cannot write once another has written.
+            # In WAL mode, a connection with an open iterator() cannot write after another connection has.
             with closing(connections.create_connection(self.dialect.connection.alias)) as spare:
                 spare.set_autocommit(False)
                 SQLiteQueueTable(SQLiteDialect(spare)).write_rows(connection, groups)
@@ -30,4 +30,4 @@ class SQLiteQueueTable(QueueTable):
         return f"CAST({column} AS BLOB)"  # As text, one row of bad UTF-8 would fail every claim.
 
     def fetch_claimed(self, cursor: CursorWrapper) -> list[ClaimedRow]:
-        return [(*row[:5], row[5].decode(errors="replace")) for row in cursor.fetchall()]
+        return [ClaimedRow._make((*numbers, body.decode(errors="replace"))) for *numbers, body in cursor.fetchall()]

@@ -6,7 +6,7 @@ from django_jobs.db.access import get_dialect
 from django_jobs.db.dialect import Dialect
 from django_jobs.drivers.database.queue_table import QueueTable
 
-# They are imported on demand, since each needs its vendor's client library.
+# The classes are imported on demand, because each needs its vendor's client library.
 _CLASSES = {
     "postgresql": "django_jobs.drivers.database.postgresql.queue_table.PostgreSQLQueueTable",
     "sqlite": "django_jobs.drivers.database.sqlite.SQLiteQueueTable",

@@ -20,7 +20,7 @@ _SHAPE = (
     "Write a password with urllib.parse.quote(password, safe='')."
 )
 _FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
-# A URL that is shared with a cache may have these. The driver depends on its own values.
+# A URL that is shared with a cache may have these options. The driver ignores them, because it needs its own values.
 _IGNORED = ("decode_responses", "health_check_interval", "max_connections", "retry_on_error", "retry_on_timeout")
 
 
@@ -36,11 +36,11 @@ def read_topology(settings: ConnectionSettings, timeout: float) -> Topology:
         raise InvalidSetting(f"{label}['URL'] must be redis:// or rediss:// with 'SENTINELS' or 'CLUSTER'.")
 
     if sentinels is not None:
-        service = urlsplit(url).netloc.rpartition("@")[2]  # Not `hostname`, which is in lower case.
+        service = urlsplit(url).netloc.rpartition("@")[2]  # `hostname` would put the name in lower case.
         if "URL" not in settings.params or not service or ":" in service:
             raise InvalidSetting(
-                f"With 'SENTINELS', {label}['URL'] must have the name by which they know the primary in place of "
-                "a host and port, as in redis://:password@mymaster/0."
+                f"With 'SENTINELS', {label}['URL'] must have the primary's name in place of a host and port, "
+                "as in redis://:password@mymaster/0."
             )
         expected = "a list of the sentinels, like ['redis://:password@host:26379', 'host:26379']"
         return Sentinels(options, service, _servers(f"{label}['SENTINELS']", sentinels, expected, timeout, 26379))
@@ -76,6 +76,9 @@ def _options(label: str, url: Any, timeout: float, port: int) -> dict[str, Any]:
     }
     if "username" in options and "password" not in options:
         raise InvalidSetting(f"{label} has a user and no password. Write user:password@host, or :password@host.")
+    if options.get("connection_class") is redis.SSLConnection:
+        # Before version 6, redis-py does not check the host name by default.
+        options.setdefault("ssl_check_hostname", options.get("ssl_cert_reqs") != "none")
     if urlsplit(url).query:
         _check_query(label, options)
     return options if "path" in options else {"host": "localhost", "port": port} | options
@@ -89,7 +92,7 @@ def _parse(label: str, url: Any) -> dict[str, Any]:
         parts = urlsplit(url)
     except (ValueError, TypeError, AttributeError):
         raise InvalidSetting(f"{label} {_SHAPE}") from None
-    # A / ? or # in a password moves the rest of it out of its place, and redis-py passes over that.
+    # An unquoted / ? or # in a password moves the rest of the URL into the path or query, and redis-py accepts that.
     is_located = parts.path and not parts.hostname if parts.scheme == "unix" else re.fullmatch(r"/?\d*/?", parts.path)
     if not is_located or "#" in url or re.search(r"(^|&)[^=]*@", parts.query):
         raise InvalidSetting(f"{label} {_SHAPE}")

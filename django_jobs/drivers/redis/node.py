@@ -1,19 +1,27 @@
-"""One Redis server. Commands go straight to a connection: redis-py's client costs as much as the round round trip."""
+"""One Redis server.
+
+Commands go straight to redis-py's connections. Its client and pool would add a third to the time of a dispatch,
+and monitoring tools record the client's arguments, which include envelopes.
+"""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import redis
-from redis.exceptions import ReadOnlyError
+from redis.exceptions import AskError, ClusterDownError, MovedError, TryAgainError
+
+Command = tuple[bytes, ...]
+
+_CLUSTER_ERRORS = {"MOVED": MovedError, "ASK": AskError, "TRYAGAIN": TryAgainError, "CLUSTERDOWN": ClusterDownError}
 
 
-def pack_words(words: Iterable[bytes]) -> bytes:
-    return b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in words])
-
-
-def pack(*words: bytes) -> bytes:
-    return b"*%d\r\n%b" % (len(words), pack_words(words))
+def _classify(error: redis.ResponseError) -> Exception:
+    """Give an error its specific class, in the two cases where redis-py does not."""
+    if "-READONLY " in str(error):  # Redis 6 wraps this error in a script error.
+        return redis.ReadOnlyError(str(error))
+    code, _, details = str(error).partition(" ")  # redis-py 5 knows these codes only in its cluster client.
+    return _CLUSTER_ERRORS[code](details) if code in _CLUSTER_ERRORS else error
 
 
 class Node:
@@ -26,40 +34,34 @@ class Node:
         options = dict(self.options)
         return options.pop("connection_class", redis.Connection)(**options)
 
-    def ask(self, *words: bytes) -> Any:
-        [reply] = self.send(pack(*words), 1)
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
+    def client(self) -> redis.Redis:
+        return redis.Redis(connection_pool=redis.ConnectionPool(**self.options))
 
-    def send(self, commands: bytes, count: int) -> list[Any]:
-        """One round round trip. A command that Redis refuses has its error in place of a reply."""
+    def send(self, commands: Sequence[Command]) -> list[Any]:
+        """Run the commands in one round trip. If Redis refuses a command, its reply is the error."""
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
         try:
             connection = self._idle.pop()
         except IndexError:
-            return self._send(self.new_connection(), commands, count)
+            return self._send(self.new_connection(), commands)
         try:
-            return self._send(connection, commands, count)
+            return self._send(connection, commands)
         except redis.ConnectionError:
-            # The server closed it while it sat idle. Should it have run a script first, that is safe to repeat.
-            return self._send(self.new_connection(), commands, count)
+            # The server closed the connection while it was idle. Every script is safe to repeat.
+            return self._send(self.new_connection(), commands)
 
-    def _send(self, connection: Any, commands: bytes, count: int) -> list[Any]:
+    def _send(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
         replies = []
         try:
-            connection.send_packed_command((commands,), False)
-            for _ in range(count):
+            connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+            for _ in commands:
                 try:
                     replies.append(connection.read_response())
-                except ReadOnlyError:
-                    self._idle = []  # The host's name may stand for the new primary by now.
-                    raise
                 except redis.ResponseError as error:
-                    replies.append(error)
+                    replies.append(_classify(error))
         except BaseException:
-            connection.disconnect()
+            connection.disconnect()  # A reply may be half read.
             raise
         self._idle.append(connection)
         return replies

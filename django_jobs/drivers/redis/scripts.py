@@ -1,44 +1,62 @@
+"""The Lua scripts, and the keys that they work on."""
+
+import os
 from functools import lru_cache
 from hashlib import sha1
 from importlib.resources import files
+from typing import NamedTuple
 
-from django_jobs.drivers.redis.node import Node, pack, pack_words
+from django_jobs.drivers.redis.node import Command
 
 _FOLDER = files(__package__) / "lua"
-_ALL: list["Script"] = []
+LOAD_ALL: list[Command] = []
+
+
+class Keys(NamedTuple):
+    """One queue's keys. lua/shared.lua says what each holds."""
+
+    ready: bytes
+    delayed: bytes
+    sequence: bytes
+    leases: bytes
+    overdue: bytes
+    starts: bytes
+    claim: bytes  # The prefix of the claims' keys.
+
+    def new_claim(self) -> bytes:
+        return b"%b:%b" % (self.claim, os.urandom(8).hex().encode())
+
+
+class Receipt(NamedTuple):
+    claim: bytes
+    rank: str
+
+
+@lru_cache(maxsize=8192)
+def keys_of(prefix: str, queue: str) -> Keys:
+    return Keys(*(f"{prefix}:{{{queue}}}:{name}".encode() for name in Keys._fields))
 
 
 class Script:
     def __init__(self, name: str) -> None:
-        self.source = (_FOLDER / "shared.lua").read_bytes() + (_FOLDER / f"{name}.lua").read_bytes()
-        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
-        _ALL.append(self)
+        source = (_FOLDER / "shared.lua").read_bytes() + (_FOLDER / f"{name}.lua").read_bytes()
+        self._sha = sha1(source, usedforsecurity=False).hexdigest().encode()
+        LOAD_ALL.append((b"SCRIPT", b"LOAD", source))
 
-    def __call__(self, keys: tuple[bytes, ...], *args: bytes) -> tuple[bytes, bytes]:
-        """The command that runs it."""
-        return keys[0], b"*%d\r\n%b%b" % (3 + len(keys) + len(args), _opening(self.sha, keys), pack_words(args))
-
-
-@lru_cache(maxsize=1024)
-def _opening(sha: bytes, keys: tuple[bytes, ...]) -> bytes:
-    return pack_words((b"EVALSHA", sha, b"%d" % len(keys), *keys))
-
-
-def load(node: Node) -> None:
-    for reply in node.send(b"".join(pack(b"SCRIPT", b"LOAD", script.source) for script in _ALL), len(_ALL)):
-        if isinstance(reply, Exception):
-            raise reply
+    def __call__(self, keys: tuple[bytes, ...], *args: bytes) -> Command:
+        """Return the command that runs this script."""
+        return b"EVALSHA", self._sha, b"%d" % len(keys), *keys, *args
 
 
 PUSH = Script("push")
-LOOK = Script("look")
+NEXT_DUE = Script("next_due")
 EXCHANGE = Script("exchange")
 PUT_BACK = Script("put_back")
 RENEW = Script("renew")
 MARK_OVERDUE = Script("mark_overdue")
 RESCUE = Script("rescue")
 STATS = Script("stats")
-HEADS = Script("heads")
+OLDEST = Script("oldest")
 WAITING = Script("waiting")
 TAKE = Script("take")
 CLEAR = Script("clear")

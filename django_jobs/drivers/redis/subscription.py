@@ -1,26 +1,24 @@
-"""Listens for wake-ups. A cluster passes each one to all its nodes, so any node will do."""
+"""Listens for wake-ups. A cluster forwards each one to all its nodes, so a subscription on any node hears it."""
 
 import time
 from typing import Any
 
 import redis
 
-from django_jobs.drivers.redis.node import Node, pack
-
-_PONG = pack(b"pong", b"")
+from django_jobs.drivers.redis.node import Node
 
 
 class Subscription:
     def __init__(self) -> None:
-        self._connection: Any = None
+        self._pubsub: Any = None
         self._subject: tuple[Node, list[bytes]] | None = None
 
     def wait(self, node: Node, channels: list[bytes], timeout: float) -> bool:
         try:
             if self._subject != (node, channels):
                 self._subscribe(node, channels)
-                return True  # For the time without a subscription.
-            return self._listen(timeout)
+                return True  # A wake-up may have been missed while there was no subscription.
+            return self._listen(node, timeout)
         except redis.exceptions.NoPermissionError:
             self._close()
             time.sleep(timeout)
@@ -28,33 +26,30 @@ class Subscription:
         except redis.RedisError:
             self._close()
             raise
-        except OSError as error:
-            self._close()
-            raise redis.ConnectionError(f"the subscription ended: {error}") from error
 
     def _subscribe(self, node: Node, channels: list[bytes]) -> None:
         self._close()
-        self._connection = node.new_connection()
-        self._connection.send_command("SUBSCRIBE", *channels)
+        self._pubsub = node.client().pubsub()
+        self._pubsub.subscribe(*channels)
         for _ in channels:
-            self._connection.read_response()
+            self._read_reply(node)
         self._subject = node, channels
 
-    def _listen(self, timeout: float) -> bool:
-        # Whatever arrives is a wake-up, so nothing is parsed, and one read takes in any number of them.
-        socket = self._connection._sock
-        try:
-            socket.settimeout(max(timeout, 0.001))
-            received = socket.recv(16384)
-        except TimeoutError:
-            socket.settimeout(self._connection.socket_timeout)
-            socket.sendall(pack(b"PING"))
-            received = socket.recv(16384)
-        if not received:
-            raise ConnectionResetError("the server closed it")
-        return bool(received != _PONG)
+    def _listen(self, node: Node, timeout: float) -> bool:
+        missed = 0
+        while self._pubsub.get_message():
+            missed += 1  # One claim answers all the wake-ups that arrived since the last call.
+        if missed or self._pubsub.get_message(timeout=timeout):
+            return True
+        self._pubsub.ping()  # A silent connection may be a dead one.
+        return bool(self._read_reply(node)["type"] != "pong")
+
+    def _read_reply(self, node: Node) -> Any:
+        if reply := self._pubsub.get_message(timeout=node.options["socket_timeout"]):
+            return reply
+        raise redis.TimeoutError("the subscription for wake-ups got no reply.")
 
     def _close(self) -> None:
-        if self._connection is not None:
-            self._connection.disconnect()
-        self._connection = self._subject = None
+        if self._pubsub is not None:
+            self._pubsub.close()
+        self._pubsub = self._subject = None

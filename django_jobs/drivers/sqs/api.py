@@ -8,11 +8,12 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import boto3
+from botocore import exceptions
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
 
 from django_jobs import parsing
 from django_jobs.conf import ConnectionSettings, read
+from django_jobs.core.monitoring import unmonitored
 from django_jobs.exceptions import InvalidOption, InvalidSetting, StoreUnavailable
 
 BATCH = 10
@@ -28,9 +29,18 @@ class QueueMissing(StoreUnavailable):
     pass
 
 
-class Place(NamedTuple):
+class SqsQueue(NamedTuple):
     url: str
     attributes: Mapping[str, str]
+    usable_at: float  # By time.monotonic().
+
+
+def _may_need_new_credentials(error: Exception) -> bool:
+    """Return False for errors of the network, the server or its rate limits, and True for the rest."""
+    if isinstance(error, exceptions.ClientError):
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
+        return status < 500 and "Throttl" not in error.response.get("Error", {}).get("Code", "")
+    return not isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
 
 
 def _prefix(value: object) -> str:
@@ -77,10 +87,10 @@ class Api:
         self.urls: dict[str, str] = self._params["QUEUE_URLS"]
         if any(url.endswith(".fifo") for url in self.urls.values()):
             raise InvalidSetting(f"{settings.label}['QUEUE_URLS']: {_FIFO}")
-        self.round_trip = 0.1  # How long calls have lately taken.
-        self._clients: dict[tuple[int, bool], Any] = {}
+        self.round_trip = 0.1  # A moving average, in seconds.
+        self._clients: dict[int, dict[bool, Any]] = {}  # By process id, and by whether the client long-polls.
         self._locks: dict[int, threading.Lock] = {}
-        self._places: dict[str, Place] = {}
+        self._queues: dict[str, SqsQueue] = {}
 
     def address_of(self, queue: str) -> Hashable:
         return self.urls.get(queue) or (self._params["REGION"], self._params["ENDPOINT_URL"], self.prefix + queue)
@@ -96,63 +106,77 @@ class Api:
         )
 
     def _client(self, *, polls: bool) -> Any:
-        # By process, since a forked child must not share its parent's sockets.
-        pid = os.getpid()
+        pid = os.getpid()  # A forked child must not share its parent's sockets or lock.
         with self._locks.setdefault(pid, threading.Lock()):
-            if (pid, polls) not in self._clients:
+            if not (clients := self._clients.get(pid)):
                 session = boto3.Session(region_name=self._params["REGION"])
-                for is_poller in (False, True):
-                    config = Config(
-                        connect_timeout=self._params["TIMEOUT"],
-                        read_timeout=self._params["TIMEOUT"] + LONGEST_POLL * is_poller,
-                        retries={"mode": "standard", "total_max_attempts": 2},
-                        max_pool_connections=1000,
-                    )
-                    client = session.client("sqs", endpoint_url=self._params["ENDPOINT_URL"], config=config)
-                    self._clients[pid, is_poller] = client
-            return self._clients[pid, polls]
+                clients = self._clients[pid] = {each: self._new_client(session, polls=each) for each in (False, True)}
+            return clients[polls]
+
+    def _new_client(self, session: Any, *, polls: bool) -> Any:
+        config = Config(
+            connect_timeout=self._params["TIMEOUT"],
+            read_timeout=self._params["TIMEOUT"] + (LONGEST_POLL if polls else 0),
+            retries={"mode": "standard", "total_max_attempts": 2},
+            max_pool_connections=1000,
+        )
+        return session.client("sqs", endpoint_url=self._params["ENDPOINT_URL"], config=config)
 
     def call(self, action: str, **arguments: Any) -> Any:
         polls = bool(arguments.get("WaitTimeSeconds"))
         try:
-            method = getattr(self._client(polls=polls), action)
-            began = time.monotonic()
-            reply = method(**arguments)
-        except (BotoCoreError, ClientError) as error:
+            with unmonitored():
+                method = getattr(self._client(polls=polls), action)
+                began = time.monotonic()
+                reply = method(**arguments)
+        except Exception as error:  # Credential providers raise RuntimeError, OSError and more.
             text = f"SQS (connection {self._settings.name!r}) failed: {error}"
             if type(error).__name__ == "QueueDoesNotExist":
-                self._places.clear()
+                self._queues.clear()
                 raise QueueMissing(text) from error
+            if _may_need_new_credentials(error):
+                self._clients.pop(os.getpid(), None)  # A client never repeats the search for credentials.
             raise StoreUnavailable(text) from error
         if not polls:
             self.round_trip += (time.monotonic() - began - self.round_trip) / 4
         return reply
 
-    def find(self, queue: str) -> Place | None:
-        if place := self._places.get(queue):
-            return place
+    def find(self, queue: str) -> SqsQueue | None:
+        """Return the queue's URL and attributes, or None if it does not exist."""
+        if found := self._queues.get(queue):
+            return found
         try:
             url = self.urls.get(queue) or self.call("get_queue_url", QueueName=self.prefix + queue)["QueueUrl"]
             attributes = self.call("get_queue_attributes", QueueUrl=url, AttributeNames=["All"])["Attributes"]
         except QueueMissing:
             return None
-        return self._places.setdefault(queue, Place(url, attributes))
+        # SQS needs a second before a new queue can be used, whichever process created it. The timestamp is in whole
+        # seconds, and from another clock.
+        is_new = abs(time.time() - float(attributes.get("CreatedTimestamp", 0))) < 5
+        return self._queues.setdefault(queue, SqsQueue(url, attributes, time.monotonic() + (1 if is_new else 0)))
 
-    def place(self, queue: str) -> Place:
-        if place := self.find(queue):
-            return place
+    def require(self, queue: str) -> SqsQueue:
+        """Return the queue once it can be used. Creates it if it is missing and the settings allow that."""
+        found = self.find(queue) or self._create(queue)
+        if (wait := found.usable_at - time.monotonic()) > 0:
+            time.sleep(wait)
+        return found
+
+    def _create(self, queue: str) -> SqsQueue:
         name = self.urls.get(queue, self.prefix + queue)
         if self._params["CREATE_QUEUES"] and queue not in self.urls:
             self.call("create_queue", QueueName=name, Attributes={"MessageRetentionPeriod": str(LONGEST_RETENTION)})
-            if place := self.find(queue):
-                return place
+            for pause in (0, 1, 1):  # SQS may not find a new queue at once.
+                time.sleep(pause)
+                if found := self.find(queue):
+                    return found
         raise QueueMissing(f"SQS has no queue {name!r}. Create it, or check the region in {self._settings.label}.")
 
     def each(self, action: str, queue: str, entries: Sequence[dict[str, Any]]) -> Iterator[tuple[int, str | None]]:
-        """Call a batch action. Gives each entry's position, with the reason if SQS blames us for its failure."""
+        """Call a batch action. Yields each entry's position, with SQS's error code if it rejected the entry."""
         for batch in self._batches(entries):
             for tries in range(1, _TRIES + 1):
-                reply = self.call(action, QueueUrl=self.place(queue).url, Entries=list(batch.values()))
+                reply = self.call(action, QueueUrl=self.require(queue).url, Entries=list(batch.values()))
                 for success in reply.get("Successful", ()):
                     del batch[success["Id"]]
                     yield int(success["Id"]), None

@@ -5,10 +5,12 @@ from contextlib import suppress
 from time import monotonic
 
 from django_jobs.conf import ConnectionSettings
-from django_jobs.drivers.base import Abilities, QueueStats
+from django_jobs.core.risks import Risk
+from django_jobs.drivers.base import Abilities, Outgoing, QueueStats
 from django_jobs.drivers.broker import attachments, frames
 from django_jobs.drivers.broker.driver import Arrivals, BrokerDriver, Delivery, Posting, by_queue
 from django_jobs.drivers.sqs.api import BATCH, LONGEST_POLL, LONGEST_RETENTION, Api
+from django_jobs.drivers.sqs.names import QueueNames
 from django_jobs.drivers.sqs.polling import BRIEF_POLL, Poller
 from django_jobs.exceptions import InvalidOption, InvalidSetting, StoreUnavailable
 
@@ -16,8 +18,8 @@ logger = logging.getLogger("django_jobs.dispatch")
 
 _LONGEST_VISIBILITY = 12 * 3600
 _LONGEST_LEASE = 3600
-# SQS may hand a message to a long poll whose worker has stopped, so such a poll hides it for no longer than this.
-_GLIMPSE = 5
+# SQS may hand a message to a long poll whose worker has stopped, so a long poll hides messages only briefly.
+_BRIEF_VISIBILITY = 5
 _COUNTS = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "Delayed", "NotVisible")]
 
 
@@ -45,10 +47,11 @@ class SqsDriver(BrokerDriver):
             self.check_queue(settings.queue)
         except InvalidOption as error:
             raise InvalidSetting(f"{settings.label}['QUEUE']: {error}") from None
-        # The last renewal must fit too, after the time that it takes to stop a job.
+        # The 12 hours must also cover the last renewal, and the time that it takes to stop a job.
         self.abilities = self.abilities._replace(longest_run=_LONGEST_VISIBILITY - self.reservation - 60)
-        self._main_queue = settings.queue
-        self.place = self.api.address_of(settings.queue)  # Only that one, since someone else may choose the names.
+        self._names = QueueNames(self.api, settings)
+        # The place is the main queue's address, because QUEUE_URLS can put each queue anywhere.
+        self.place = self.api.address_of(settings.queue)
         self._poller = self._new_poller()
 
     def _new_poller(self) -> Poller:
@@ -58,10 +61,10 @@ class SqsDriver(BrokerDriver):
         self.api.check_queue(queue)
 
     def largest_frame(self, queue: str) -> int:
-        return int(self.api.place(queue).attributes["MaximumMessageSize"])
+        return int(self.api.require(queue).attributes["MaximumMessageSize"])
 
     def send(self, queue: str, postings: Sequence[Posting]) -> None:
-        # A delay of 0 is sent too, to overrule the queue's own.
+        # A delay of 0 is sent too, to override the queue's default delay.
         entries = [{"MessageBody": posting.frame, "DelaySeconds": math.ceil(posting.delay)} for posting in postings]
         refusal = None
         for position, reason in self.api.each("send_message_batch", queue, entries):
@@ -71,10 +74,10 @@ class SqsDriver(BrokerDriver):
             raise StoreUnavailable(f"SQS (connection {self.name!r}) refused a job for {queue!r}: {refusal}.")
 
     def _fetch(self, queue: str, count: int, wait: int) -> list[Delivery]:
-        hidden_for = min(_GLIMPSE, self.reservation) if wait == LONGEST_POLL else self.reservation
+        hidden_for = min(_BRIEF_VISIBILITY, self.reservation) if wait == LONGEST_POLL else self.reservation
         reply = self.api.call(
             "receive_message",
-            QueueUrl=self.api.place(queue).url,
+            QueueUrl=self.api.require(queue).url,
             MaxNumberOfMessages=count,
             WaitTimeSeconds=wait,
             VisibilityTimeout=hidden_for,
@@ -100,7 +103,7 @@ class SqsDriver(BrokerDriver):
 
     @staticmethod
     def _unexpired(deliveries: Sequence[Delivery]) -> list[Delivery]:
-        """SQS may accept a handle after the message has gone to another worker, so its word is not enough."""
+        """Check the expiry here, because SQS may accept a handle after another worker has received the message."""
         return [delivery for delivery in deliveries if monotonic() < delivery.expires_at]
 
     def _hide(self, deliveries: Sequence[Delivery], seconds: int) -> None:
@@ -115,10 +118,10 @@ class SqsDriver(BrokerDriver):
         return [delivery for delivery in deliveries if delivery.expires_at <= monotonic()]
 
     def release(self, deliveries: Sequence[Delivery]) -> None:
-        # SQS counts every receipt, so a first delivery stays one only as a copy.
+        # SQS counts every receive. So a first delivery is replaced by a copy, or it would come back as a repeat.
         self._hide([delivery for delivery in deliveries if delivery.is_repeat], 0)
-        firsts = self._unexpired([delivery for delivery in deliveries if not delivery.is_repeat])
-        for queue, group in by_queue(delivery for delivery in firsts if not delivery.is_copied).items():
+        first_deliveries = self._unexpired([delivery for delivery in deliveries if not delivery.is_repeat])
+        for queue, group in by_queue(delivery for delivery in first_deliveries if not delivery.is_copied).items():
             postings = [Posting(queue, delivery.frame) for delivery in group]
             with suppress(StoreUnavailable):  # SQS keeps the copy for its whole retention.
                 attachments.keep_longer(frames.references(delivery.frame for delivery in group))
@@ -130,7 +133,7 @@ class SqsDriver(BrokerDriver):
         self.delete([delivery for delivery in deliveries if delivery.is_copied])
 
     def postpone(self, deliveries: Sequence[Delivery]) -> None:
-        self._hide(deliveries, min(_GLIMPSE, self.reservation))
+        self._hide(deliveries, min(_BRIEF_VISIBILITY, self.reservation))
 
     def delete(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
         deleted = []
@@ -144,32 +147,27 @@ class SqsDriver(BrokerDriver):
         return self._poller.wait(queues, timeout)
 
     def close(self) -> None:
-        self._poller.close(patience=BRIEF_POLL + 4)
+        self._poller.close(timeout=BRIEF_POLL + 4)
         self._poller = self._new_poller()
 
+    def push(self, messages: Sequence[Outgoing]) -> None:
+        super().push(messages)
+        self._names.record({message.queue for message in messages})
+
     def queues(self) -> list[str]:
-        names = {self._main_queue, *self.api.urls}
-        page = {"QueueNamePrefix": self.api.prefix, "MaxResults": 1000}
-        while self.api.prefix:  # Without one, the account's other queues would look like ours.
-            reply = self.api.call("list_queues", **page)
-            found = (url.rpartition("/")[2].removeprefix(self.api.prefix) for url in reply.get("QueueUrls", ()))
-            names.update(name for name in found if name and not name.endswith(".fifo"))
-            if "NextToken" not in reply:
-                break
-            page["NextToken"] = reply["NextToken"]
-        return sorted(names)
+        return self._names.all()
 
     def stats(self, queue: str) -> QueueStats:
-        if not (place := self.api.find(queue)):
+        if not (found := self.api.find(queue)):
             return QueueStats()
-        counts = self.api.call("get_queue_attributes", QueueUrl=place.url, AttributeNames=_COUNTS)["Attributes"]
+        counts = self.api.call("get_queue_attributes", QueueUrl=found.url, AttributeNames=_COUNTS)["Attributes"]
         return QueueStats(*(int(counts[name]) for name in _COUNTS))
 
     def peek(self, queue: str) -> Iterator[str]:
         return iter(())
 
     def clear(self, queue: str) -> int:
-        # Not PurgeQueue, which also deletes running jobs, and those that are sent in the next minute.
+        # PurgeQueue would also delete running jobs, and jobs that are sent in the next minute.
         counts, count = self.stats(queue), 0
         while count < counts.ready and (found := self._fetch(queue, BATCH, BRIEF_POLL)):
             self.discard(found)
@@ -179,17 +177,23 @@ class SqsDriver(BrokerDriver):
         return count
 
     def risks(self) -> list[str]:
-        risks = []
+        risks: list[str] = []
         for queue in self.queues():
-            attributes = place.attributes if (place := self.api.find(queue)) else {}
+            attributes = found.attributes if (found := self.api.find(queue)) else {}
             if (kept := int(attributes.get("MessageRetentionPeriod", LONGEST_RETENTION))) < LONGEST_RETENTION:
                 risks.append(
-                    f"SQS deletes the jobs in {queue!r} that wait {kept / 86400:.3g} days. "
-                    f"Set its MessageRetentionPeriod to {LONGEST_RETENTION}."
+                    Risk(
+                        "sqs-retention",
+                        f"SQS deletes the jobs in {queue!r} that wait {kept / 86400:.3g} days. "
+                        f"Set its MessageRetentionPeriod to {LONGEST_RETENTION}.",
+                    )
                 )
             if attributes.get("RedrivePolicy"):
                 risks.append(
-                    f"The SQS queue {queue!r} has a redrive policy, which takes jobs away before they can be "
-                    "recorded as failed. Remove it: max_crashes does its work."
+                    Risk(
+                        "sqs-redrive",
+                        f"The SQS queue {queue!r} has a redrive policy, which takes jobs away before they can be "
+                        "recorded as failed. Remove it: max_crashes serves the same purpose.",
+                    )
                 )
         return risks

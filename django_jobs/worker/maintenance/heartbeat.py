@@ -69,10 +69,12 @@ class Heartbeat:
 
 
 def unserved_queues(connection: str) -> Iterator[tuple[str, int]]:
-    """The connection's queues that hold jobs and have no worker, each with its count."""
+    """Yield each of the connection's queues that has jobs and no worker, with its number of jobs."""
     served = {queue for worker in live_workers() if worker.connection == connection for queue in worker.queues}
     driver = get_driver(connection)
     stores = [driver] if driver.joins_transactions else [driver, get_outbox(connection).rows]
-    for queue in sorted({queue for store in stores for queue in store.queues()} - served):
-        if count := sum(sum(store.stats(queue)) for store in stores):
+    queues = sorted({queue for store in stores for queue in store.queues()} - served)
+    counts = [store.stats_many(queues) for store in stores]
+    for queue in queues:
+        if count := sum(sum(stats[queue]) for stats in counts):
             yield queue, count

@@ -72,7 +72,7 @@ class LostMessages:
         if not self._driver.abilities.shows_messages:
             return None
         due_times = [now]
-        for body in self._driver.heads(queue):
+        for body in self._driver.oldest([queue])[queue]:
             with suppress(UnreadableEnvelope):
                 stored = envelope.loads(body)
                 due_times.append(stored.get("due_again", stored["due"]))

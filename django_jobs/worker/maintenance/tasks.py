@@ -164,7 +164,7 @@ class Maintenance:
     def _is_empty(self) -> bool:
         if sweep_features():
             return False
-        counts = (store.stats(queue) for store in self._stores for queue in self._active)
+        counts = (stats for store in self._stores for stats in store.stats_many(self._active).values())
         # --once does not wait for other workers' jobs.
         return not any(count.ready or (count.reserved and not self.config.once) for count in counts)
 

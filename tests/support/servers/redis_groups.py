@@ -26,6 +26,20 @@ class TlsRedis(Redis):
         return f"rediss://{HOST}:{self.settings['tls_port']}/0?{files}&ssl_ca_certs={self.directory}/ca.crt"
 
 
+class SelfSignedRedis(Redis):
+    """Also serves TLS, with a self-signed certificate that does not name its host, as some managed servers do."""
+
+    def initialize(self):
+        key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key")
+        self._run("openssl", "req", "-x509", *key, "-days", "2", "-subj", "/CN=redis", "-out", "crt")
+        self.settings |= {"tls_cert_file": "crt", "tls_key_file": "key", "tls_auth_clients": "no"}
+        self.settings["tls_port"] = free_port()
+
+    @property
+    def url(self):
+        return f"rediss://{HOST}:{self.settings['tls_port']}/0"
+
+
 class Sentinel(Redis):
     def initialize(self):
         (self.directory / "sentinel.conf").write_text(f"bind {HOST}\nport {self.port}\n{self.settings['config']}")
@@ -110,7 +124,7 @@ class RedisCluster(_Group):
         for number, client in enumerate(self.clients):
             try:
                 client.exists(key)
-            except redis.exceptions.MovedError:
+            except redis.ResponseError:  # MOVED
                 continue
             return number
         raise AssertionError(f"no node serves {key}")

@@ -27,6 +27,8 @@ class Quirks:
     poison: str | None = None  # An entry whose body holds this always fails.
     duplicates: int = 0  # So many of the next messages are stored twice.
     serves_the_departed: bool = False  # A long poll takes messages after its client has hung up.
+    new_queue_delay: float = 0  # A new queue is missing for this many seconds. With 0, every queue looks old.
+    valid_key: str | None = None  # If set, every other access key has expired.
     longest_visibility: int = 12 * 3600  # Counted from the receipt.
 
 
@@ -41,6 +43,7 @@ class Strict:
         self.calls = Counter()
         self.changed = threading.Condition()  # Moto is not safe for threads.
         self._moto = create_backend_app("sqs").test_client(use_cookies=False)
+        self._created_at = {}  # By queue.
         self._messages = {}  # The message id of each receipt handle.
         self._receipts = {}  # Each message's latest handle, when it was received and until when it is hidden.
         self._changes_at = defaultdict(set)  # By queue, the times at which a message may appear.
@@ -52,6 +55,17 @@ class Strict:
             return reply.status_code, json.loads(reply.data or "{}")
 
         self.calls[action] += 1
+        if self.quirks.valid_key and f"Credential={self.quirks.valid_key}/" not in headers["Authorization"]:
+            return 403, {"__type": "com.amazon.coral.service#ExpiredTokenException"}
+        name = request.get("QueueName") or request.get("QueueUrl", "").rpartition("/")[2]
+        if action == "CreateQueue":
+            self._created_at.setdefault(name, time.time())
+        elif action.endswith("Batch") and time.time() < self._created_at.get(name, 0) + self.quirks.new_queue_delay:
+            return 400, {"__type": "com.amazonaws.sqs#QueueDoesNotExist"}
+        if action == "GetQueueAttributes" and not self.quirks.new_queue_delay:
+            status, reply = moto()
+            reply.get("Attributes", {})["CreatedTimestamp"] = "0"
+            return status, reply
         if action == "ReceiveMessage":
             return self._receive(request, moto, has_hung_up)
         if action.endswith("Batch"):

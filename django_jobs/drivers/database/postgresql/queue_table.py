@@ -1,13 +1,10 @@
-import io
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from django.db import DatabaseError
-from django.db.backends.postgresql.psycopg_any import is_psycopg3
 
-from django_jobs.db.postgresql import PostgreSQLDialect, is_direct, skip_to_last_result
+from django_jobs.db.postgresql import PostgreSQLDialect, copy_value, is_direct, skip_to_last_result
 from django_jobs.drivers.base import CLAIM_BYTES
 from django_jobs.drivers.database.postgresql import statements
 from django_jobs.drivers.database.postgresql.session import (
@@ -18,19 +15,21 @@ from django_jobs.drivers.database.postgresql.session import (
 )
 from django_jobs.drivers.database.queue_table import ClaimedRow, ClaimRequest, NewRows, QueueTable
 
-# Notifying commits take a server-wide lock, so a process sends one a queue in this time at most. A worker that
-# hears one looks again after it, and so finds the jobs that went unannounced.
+# A commit that notifies takes a server-wide lock, so a process sends at most one notification for each queue in this
+# many seconds. A notified worker claims again after this time, and so finds the jobs that had no notification.
 QUIET_PERIOD = 0.005
 
-# While claims come back full and fast, each goes on from where the last one ended. That skips the dead index
-# entries at the queue's head, which pile up while any old transaction is open. A thorough claim, which also sees
-# new priorities, returned jobs and due ones, comes this often, or less if it would take a tenth of the time.
-THOROUGH_EVERY = 0.05
+# While claims are full, each one resumes where the last one ended. That skips the dead index entries at the head of
+# the queue, which pile up while any old transaction is open. Only a full scan sees higher priorities, returned jobs
+# and newly due ones. It runs this often, or less often if it would take over a tenth of the time.
+FULL_SCAN_EVERY = 0.05
 _SMALLEST_RESUMED_CLAIM = 16
 
 
 @dataclass
 class Bookmark:
+    """Where the last claim ended."""
+
     names: tuple[str, ...]  # The connection and its queues.
     last: ClaimedRow
     expires_at: float
@@ -40,11 +39,14 @@ class Bookmark:
 class PostgreSQLQueueTable(QueueTable):
     dialect: PostgreSQLDialect
 
-    _last_woken: dict[str, float] = {}  # Shared by the process's threads.
-    _returns = 0  # Likewise: how often they have given rows back, which may then be ahead of any bookmark.
+    # The process's threads share these two.
+    _last_woken: dict[str, float] = {}
+    _returns = 0  # How often rows were put back. Such rows may come before a bookmark, so they invalidate it.
+
     _notifications: Notifications | None = None
-    _hears = _look_again = False
-    _is_first_look = False  # Since a wake-up ended a silence. Delayed jobs can be left to the second.
+    _is_listening = False
+    _was_notified = False
+    _skips_delayed = False  # The first claim after an idle spell skips delayed rows, to start its job sooner.
     _bookmark: Bookmark | None = None
 
     def push(self, connection: str, groups: Sequence[NewRows]) -> set[str]:
@@ -65,24 +67,17 @@ class PostgreSQLQueueTable(QueueTable):
 
     def insert_many(self, connection: str, groups: Sequence[NewRows]) -> None:
         now = self.dialect.read_clock()
-        pieces = (piece for group in groups for piece in _copy_lines(group.columns(connection, now), group.envelopes))
-        statement = f"COPY {self.target} FROM STDIN"
-        with self.dialect.cursor() as cursor, self.dialect.connection.wrap_database_errors:
-            if is_psycopg3:
-                with cursor.copy(statement) as copy:
-                    for piece in pieces:
-                        copy.write(piece)
-            else:
-                cursor.copy_expert(statement, io.StringIO("".join(pieces)))
+        chunks = (chunk for group in groups for chunk in _copy_chunks(group.columns(connection, now), group.envelopes))
+        self.dialect.copy(self.target, chunks)
 
     def exchange(self, request: ClaimRequest) -> tuple[list[ClaimedRow], int | None]:
         if not request.limit:
             self._exchange(request)
             return [], None
-        if request.is_hurried or self._is_first_look:
-            haste = [statements.NO_WAIT_FOR_DISK] if request.is_hurried and not request.finished else []
-            self._is_first_look = False
-            ready = self._exchange(request, *haste, statements.ready_claim(request))
+        if request.ready_only or self._skips_delayed:
+            unsynced = [statements.NO_WAIT_FOR_DISK] if request.ready_only and not request.finished else []
+            self._skips_delayed = False
+            ready = self._exchange(request, *unsynced, statements.ready_claim(request))
             return ready, 0 if _is_full(ready) else None
         names, began = (request.connection, *request.queues), time.monotonic()
         mark, self._bookmark, returns = self._bookmark, None, self._returns
@@ -95,22 +90,22 @@ class PostgreSQLQueueTable(QueueTable):
             if rows:
                 return rows, 0
             request = request._replace(finished={})
-        next_due, *rows = self._exchange(request, *statements.thorough_claim(request))
+        next_delayed, *rows = self._exchange(request, *statements.full_scan_claim(request))
         if len(rows) == request.limit:
             took = time.monotonic() - began
-            self._bookmark = Bookmark(names, rows[-1], began + min(1, max(THOROUGH_EVERY, 10 * took)), returns)
+            self._bookmark = Bookmark(names, rows[-1], began + min(1, max(FULL_SCAN_EVERY, 10 * took)), returns)
         elif _is_full(rows):
             return rows, 0
-        return rows, next_due[4]
+        return rows, next_delayed.due_in
 
     def note_return(self) -> None:
         PostgreSQLQueueTable._returns += 1
 
-    def _exchange(self, request: ClaimRequest, *claim: statements.Call) -> list[Any]:
+    def _exchange(self, request: ClaimRequest, *claim: statements.Call) -> list[ClaimedRow]:
         cursor = self.dialect.kept_cursor()
         execute(cursor, [statements.PLANNER, *statements.acknowledgements(request), *claim])
         skip_to_last_result(cursor)
-        return sorted(cursor.fetchall()) if claim else []
+        return sorted(self.fetch_claimed(cursor)) if claim else []
 
     def after(self, until: int, rank: int, row_id: int) -> list[str]:
         # With `id >` on its own, the planner may walk the primary key through other queues' rows.
@@ -134,16 +129,16 @@ class PostgreSQLQueueTable(QueueTable):
         if self._notifications is None or self._notifications.raw is not self.dialect.connection.connection:
             self._listen()
             return True
-        if not self._hears:
+        if not self._is_listening:
             return super().wait(connection, queues, timeout)
         topics = {f"{connection} {queue}" for queue in queues}
-        was_woken, self._look_again, self._is_first_look = self._look_again, False, False
+        was_woken, self._was_notified, self._skips_delayed = self._was_notified, False, False
         deadline = time.monotonic() + (QUIET_PERIOD if was_woken else timeout)
         while (left := deadline - time.monotonic()) > 0:
             with self.dialect.connection.wrap_database_errors:
-                self._look_again = not topics.isdisjoint(self._notifications.wait(left))
-            if self._look_again:
-                self._is_first_look = not was_woken
+                self._was_notified = not topics.isdisjoint(self._notifications.wait(left))
+            if self._was_notified:
+                self._skips_delayed = not was_woken
                 return True
         if not was_woken:
             self.dialect.read_clock()  # A silent connection may be a dead one.
@@ -152,22 +147,20 @@ class PostgreSQLQueueTable(QueueTable):
     def _listen(self) -> None:
         with self.dialect.cursor() as cursor:
             raw = self.dialect.connection.connection
-            self._hears = is_direct(cursor)  # Through a pooler, LISTEN would land on other clients' sessions.
-            if self._hears:
+            self._is_listening = is_direct(cursor)  # Behind a pooler, LISTEN would affect other clients.
+            if self._is_listening:
                 cursor.execute(f"LISTEN {statements.CHANNEL}")
-        self._notifications, self._look_again = Notifications(raw), True
+        self._notifications, self._was_notified = Notifications(raw), True
 
 
 def _is_full(rows: Sequence[ClaimedRow]) -> bool:
-    """Rows may have been left behind for their size."""
-    return sum([len(row[5]) for row in rows]) >= CLAIM_BYTES
+    """Return whether the claim reached its size limit, and so may have left ready rows behind."""
+    return sum([len(row.envelope) for row in rows]) >= CLAIM_BYTES
 
 
-def _copy_lines(columns: Sequence[object], envelopes: list[str]) -> Iterator[str]:
-    """In pieces, so that the server works on one while the next is made."""
-    start = "".join(["\\N\t" if column is None else f"{column}\t" for column in columns])
+def _copy_chunks(columns: Sequence[object], envelopes: list[str]) -> Iterator[str]:
+    """Yield the rows in chunks, so that the server stores one chunk while the next is built."""
+    start = "".join([f"{copy_value(column)}\t" for column in columns])
     for first in range(0, len(envelopes), 250):
-        text = "\0".join(envelopes[first : first + 250])  # No envelope has a NUL: text columns refuse it.
-        for special, escaped in (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"), ("\0", f"\n{start}")):
-            text = text.replace(special, escaped)
-        yield f"{start}{text}\n"
+        # Escaping the envelopes together is faster. NUL can separate them, because a text column cannot hold one.
+        yield start + copy_value("\0".join(envelopes[first : first + 250])).replace("\0", f"\n{start}") + "\n"

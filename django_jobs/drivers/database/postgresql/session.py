@@ -13,7 +13,7 @@ from django.db.backends.utils import CursorWrapper
 from django_jobs.db.postgresql import is_direct, sqlstate
 from django_jobs.drivers.database.postgresql.statements import Call, Statement
 
-PREPARE_AFTER = 12  # A connection that lasts one request would never earn the cost back.
+PREPARE_AFTER = 12  # Uses of a connection. One that serves a single request would gain nothing.
 _NO_SUCH_STATEMENT = "26000"
 _IDLE = 0
 
@@ -25,30 +25,30 @@ class _Session:
     prepared: set[Statement] = field(default_factory=set)
 
 
-# By psycopg connection, which may pass between threads through Django's pool.
+# The key is the psycopg connection, because Django's pool can pass one between threads.
 _sessions: WeakKeyDictionary[Any, _Session] = WeakKeyDictionary()
 
 
 def is_notification_refused(error: Exception) -> bool:
-    """A listener that has stopped reading has filled the server's queue of them."""
+    """Return whether the server's notification queue is full, as it is after a listener stops reading."""
     return sqlstate(error) == "54000" and "NOTIFY" in str(error)
 
 
 def is_outside_transaction(cursor: CursorWrapper) -> bool:
-    """Django does not know of one that was begun in SQL."""
+    """Ask psycopg too, because Django does not know of a transaction that raw SQL began."""
     return bool(cursor.db.autocommit and cursor.db.connection.info.transaction_status == _IDLE)
 
 
 def execute(cursor: CursorWrapper, calls: Sequence[Call], params: Sequence[str] | None = None, then: str = "") -> None:
-    """Run them in one transaction, and in one round round trip with the SQL of `then`."""
+    """Run the calls in one transaction. The SQL in `then` follows them in the same round trip."""
     if not _execute_prepared(cursor, calls, params, then):
-        cursor.execute(";".join([statement.spelled_out(values) for statement, values in calls]) + then, params)
+        cursor.execute(";".join([statement.inline(values) for statement, values in calls]) + then, params)
 
 
 def _execute_prepared(cursor: CursorWrapper, calls: Sequence[Call], params: Sequence[str] | None, then: str) -> bool:
-    """Run them without parsing and planning, if this session can."""
+    """Run the calls as prepared statements. Returns False, having run nothing, if this session cannot."""
     if not is_outside_transaction(cursor):
-        return False  # A statement that had gone would break the caller's transaction.
+        return False  # If a prepared statement were missing, the error would abort the caller's transaction.
     session = _sessions.get(cursor.db.connection) or _sessions.setdefault(cursor.db.connection, _Session())
     session.uses += 1
     if session.uses == PREPARE_AFTER:
@@ -57,7 +57,7 @@ def _execute_prepared(cursor: CursorWrapper, calls: Sequence[Call], params: Sequ
         return False
     for statement, _ in calls:
         if statement not in session.prepared:
-            session.keeps_statements = False  # If this is cut short, no one knows what the session has.
+            session.keeps_statements = False  # If PREPARE is interrupted, the session's state is unknown.
             cursor.execute(statement.preparation)
             session.prepared.add(statement)
             session.keeps_statements = True
@@ -66,7 +66,7 @@ def _execute_prepared(cursor: CursorWrapper, calls: Sequence[Call], params: Sequ
     except DatabaseError as error:
         if sqlstate(error) != _NO_SUCH_STATEMENT:
             raise
-        session.keeps_statements = False  # Something resets this session.
+        session.keeps_statements = False  # Something, such as DISCARD ALL, drops this session's statements.
     return session.keeps_statements
 
 

@@ -17,21 +17,24 @@ from django_jobs.drivers.database.queue_table import (
 )
 
 CHANNEL = "django_jobs"
-# Ends the transaction of the statements that were sent before it. Had BEGIN come first, an error would leave it open.
-# A lock timeout in what follows would pass for theirs, and they would be run again.
+# Commits the earlier statements of the same round trip. BEGIN comes after them, so that their errors leave no
+# transaction open. Later statements get no lock timeout, because the caller would retry the committed ones too.
 COMMIT = ";BEGIN;COMMIT;SET LOCAL lock_timeout = 0;"
 
 
 class Statement:
-    """`text` has a {field} for each of `types`. Planning a claim costs several times as much as running it."""
+    """SQL that can be prepared, because planning a claim costs several times as much as running it.
+
+    `text` has a {field} for each of `types`.
+    """
 
     def __init__(self, name: str, text: str, /, **types: str) -> None:
         self._name = f"django_jobs_{name}"
         self._text = text.format(**{field: f"{{{position}}}" for position, field in enumerate(types)})
         parameters = [f"${position}::{kind}" for position, kind in enumerate(types.values(), 1)]
-        self.preparation = f"PREPARE {self._name} AS {self.spelled_out(parameters)}"
+        self.preparation = f"PREPARE {self._name} AS {self.inline(parameters)}"
 
-    def spelled_out(self, values: Sequence[object]) -> str:
+    def inline(self, values: Sequence[object]) -> str:
         return self._text.format(*values)
 
     def execution(self, values: Sequence[object]) -> str:
@@ -69,8 +72,8 @@ _IN_EACH = f"{TABLE} WHERE connection = {{connection}} AND queue = wanted.queue"
 _TERMS = {"connection": "text", "limit": "bigint", "token": "bigint", "lease": "bigint"}
 
 PLANNER = _setting("planner", plan_cache_mode="force_generic_plan", **dict.fromkeys(PLANNER_SETTINGS, "off"))
-# For a claim in the outbox. Its row is pushed again unless the deletion is on disk, whether or not the claim is.
-# A worker's claim must wait: if a crash of the server undid it, its job would run twice.
+# A claim of outbox rows need not wait for the disk: after a crash, a row is sent again unless its deletion was stored.
+# A worker's claim must wait, because its job would run twice if a crash undid the claim.
 NO_WAIT_FOR_DISK = _setting("no_wait", synchronous_commit="off")
 _PUSH = Statement(
     "push",
@@ -102,8 +105,8 @@ _FROM_EACH = _reserve(
     "array_position({queues}, queue::text) - 1",
 )
 _CLAIM_READY = Statement("claim_ready", _FROM_EACH, **_TERMS, queues="text[]")
-_CLAIM_THOROUGHLY = Statement(
-    "claim_thoroughly",
+_CLAIM_FULL_SCAN = Statement(
+    "claim_full_scan",
     f"""
     WITH claimed AS ({_FROM_EACH})
     SELECT * FROM claimed
@@ -114,7 +117,7 @@ _CLAIM_THOROUGHLY = Statement(
     **_TERMS,
     queues="text[]",
 )
-# Not `rank =` and `id >`, for which the planner may walk the primary key through other queues' rows.
+# With `rank =` and `id >`, the planner might scan the primary key, through other queues' rows.
 _CLAIM_ONWARDS = Statement(
     "claim_onwards",
     _reserve(_ready(_IN_QUEUE + " AND (rank, id) > ({rank}, {id}) AND rank <= {rank}"), "{position}"),
@@ -127,12 +130,12 @@ _CLAIM_ONWARDS = Statement(
 
 
 def push(connection: str, row: NewRows) -> Call:
-    """The envelope is left to the cursor, as a parameter."""
+    """Return the call that inserts one row. The caller passes the envelope as a parameter."""
     return _PUSH, (literal(connection), literal(row.queue), row.rank, "%s")
 
 
 def notify(topic: str) -> str:
-    """Never in a transaction that writes, which would hold a server-wide lock while it waits for the disk."""
+    """Do not run this in a transaction that writes: it would hold a server-wide lock while it waits for the disk."""
     return f"NOTIFY {CHANNEL}, {literal(topic)}"
 
 
@@ -144,14 +147,14 @@ def ready_claim(request: ClaimRequest) -> Call:
     return _CLAIM_READY, (*_terms(request), _queues(request))
 
 
-def thorough_claim(request: ClaimRequest) -> list[Call]:
-    """Also claims jobs that have come due, and gives a row at position -1 with the milliseconds until the next does."""
+def full_scan_claim(request: ClaimRequest) -> list[Call]:
+    """Also claim delayed rows that are due. An extra row, at position -1, has the `due_in` of the next one."""
     queues = _queues(request)
-    return [(_PROMOTE, (literal(request.connection), queues)), (_CLAIM_THOROUGHLY, (*_terms(request), queues))]
+    return [(_PROMOTE, (literal(request.connection), queues)), (_CLAIM_FULL_SCAN, (*_terms(request), queues))]
 
 
 def resumed_claim(request: ClaimRequest, last: ClaimedRow) -> Call:
-    return _CLAIM_ONWARDS, (*_terms(request), literal(request.queues[last[0]]), *last[:3])
+    return _CLAIM_ONWARDS, (*_terms(request), literal(request.queues[last.position]), last.position, last.rank, last.id)
 
 
 def _queues(request: ClaimRequest) -> str:

@@ -1,13 +1,13 @@
--- Deletes what waits, and gives the count. KEYS[4...]: the claims, whose recorded starts must stay.
+-- Deletes the waiting messages, and returns their number. KEYS[4...]: the claims, whose recorded starts must stay.
 local ready, delayed, starts = unpack(KEYS, 1, 3)
 local count = redis.call('ZCARD', ready) + redis.call('ZCARD', delayed)
 redis.call('UNLINK', ready, delayed)
 
 for _, rank in ipairs(redis.call('HKEYS', starts)) do
-  local is_held = false
+  local is_reserved = false
   for i = 4, #KEYS do
-    is_held = is_held or redis.call('HEXISTS', KEYS[i], rank) == 1
+    is_reserved = is_reserved or redis.call('HEXISTS', KEYS[i], rank) == 1
   end
-  if not is_held then redis.call('HDEL', starts, rank) end
+  if not is_reserved then redis.call('HDEL', starts, rank) end
 end
 return count

@@ -1,5 +1,5 @@
 -- KEYS[7...]: the claims that have finished messages. ARGV[4...]: JSON of the finished ranks of each.
--- Gives JSON of: the claimed ranks; recorded starts by rank; milliseconds until more are due, or -1. Then the envelopes.
+-- Returns JSON of: the claimed ranks; recorded starts by rank; milliseconds until more are due, or -1. Then the envelopes.
 local ready, delayed, leases, overdue, starts, claim = unpack(KEYS, 1, 6)
 local limit, lease, room = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local has_redeliveries = redis.call('EXISTS', starts) == 1
@@ -47,7 +47,7 @@ while size < limit and room > 0 do
     fields[i], fields[i + 1] = rank, body
     size, room = size + 1, room - #body
     if #body > largest then largest = #body end
-    -- Only damaged text has a NUL, which parts the envelopes in the reply.
+    -- NUL separates the envelopes in the reply. Only a damaged envelope contains one.
     if string.find(body, '\0', 1, true) then body = string.gsub(body, '%z', '\239\191\189') end
     ranks[size], bodies[size] = rank, body
     if has_redeliveries then counts[rank] = tonumber(redis.call('HGET', starts, rank)) end
@@ -59,7 +59,7 @@ end
 if size == 0 then return { '[[],{},' .. string.format('%d', wait) .. ']' } end
 
 redis.call('ZADD', leases, string.format('%d', time + lease), claim)
--- The client is slow for each string of a reply, and Lua for each byte that it joins.
+-- Join small envelopes, because the client is slow to parse many strings. Lua is slow to join large ones.
 local reply = largest > 4096 and bodies or { table.concat(bodies, '\0') }
 table.insert(reply, 1, cjson.encode({ ranks, counts, (room <= 0 or size == limit) and 0 or wait }))
 return reply

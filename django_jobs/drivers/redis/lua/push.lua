@@ -1,5 +1,5 @@
 -- ARGV[2...]: at most 1,000 envelopes. ARGV[1]: JSON of the priority and delay of each, or empty if all are 0.
--- Gives 1 if the queue is new.
+-- Returns 1 if the queue is new.
 local ready, delayed, sequence = KEYS[1], KEYS[2], KEYS[3]
 local count, terms = #ARGV - 1, ARGV[1] ~= '' and cjson.decode(ARGV[1])
 local first = redis.call('INCRBY', sequence, string.format('%d', count)) - count
@@ -18,7 +18,7 @@ for i = 1, count do
   end
 end
 
--- Only a worker that found nothing is asleep, so only these two changes need announcing.
+-- A worker sleeps only if it found nothing. So wake it only for a first ready message, or an earlier due time.
 local was_empty = size > 0 and redis.call('ZADD', ready, 'NX', unpack(members)) == redis.call('ZCARD', ready)
 if was_empty or (earliest and redis.call('ZCOUNT', delayed, '-inf', earliest - 1) == 0) then
   wake(ready)

@@ -1,6 +1,6 @@
 -- ARGV[1]: JSON of [rank, delay, new envelope or false, starts or false] for messages of one claim.
--- KEYS[8] never exists, so a cluster holds this script back while the slot moves. There, a key that the script
--- has emptied would count as moved, and stop it halfway.
+-- KEYS[8] never exists, which makes a cluster refuse this script while its slot moves. Otherwise, a key that the
+-- script had emptied would count as moved, and the script would stop halfway.
 local ready, delayed, sequence, leases, overdue, starts, claim = unpack(KEYS)
 local time = now()
 

@@ -1,4 +1,4 @@
--- ARGV[2]: JSON of rank -> starts to record. Gives 0 if the claim was rescued.
+-- ARGV[2]: JSON of rank -> starts to record. Returns 0 if the claim was rescued.
 local leases, overdue, starts, claim = unpack(KEYS)
 if redis.call('EXISTS', claim) == 0 then return 0 end
 

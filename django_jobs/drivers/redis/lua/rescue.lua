@@ -1,4 +1,4 @@
--- Requeues what one claim holds, unless it was renewed meanwhile. Gives the count.
+-- Requeues the messages of one claim, unless its lease has been renewed. Returns their number.
 local ready, overdue, starts, claim = unpack(KEYS)
 local deadline = redis.call('ZSCORE', overdue, claim)
 if not deadline or tonumber(deadline) > now() then return 0 end

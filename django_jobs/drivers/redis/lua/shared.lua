@@ -1,11 +1,11 @@
--- Put in front of every script. One queue's keys, which share a {hash tag} for Redis Cluster:
+-- This file is prepended to every script. One queue's keys, which share a {hash tag} for Redis Cluster:
 --
 --   ready      sorted set   envelope, by rank
 --   delayed    sorted set   "<rank> <envelope>", by due time
 --   sequence   counter      the source of ranks
 --   claim:<t>  hash         rank -> envelope, for what one claim still holds
 --   leases     sorted set   claim key, by expiry
---   overdue    sorted set   claim key whose lease has expired, by the end of its last chance
+--   overdue    sorted set   claim key whose lease has expired, by the end of its grace period
 --   starts     hash         rank -> recorded starts, for redeliveries only
 --
 -- A rank is the sequence number less priority * 2^44. It orders the queue and names the message.
@@ -21,13 +21,13 @@ local function now()
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
--- Milliseconds until the first delayed message is due, or -1.
+-- Returns the milliseconds until the first delayed message is due, or -1.
 local function next_due(delayed)
   local due = redis.call('ZRANGE', delayed, '0', '0', 'WITHSCORES')[2]
   return due and math.max(0, due - now()) or -1
 end
 
--- A hint, so a user without the right to publish loses nothing but a poll interval.
+-- Errors are ignored: if the user may not publish, workers find the job at their next poll.
 local function wake(ready)
   redis.pcall('PUBLISH', ready, '')
 end

@@ -1,4 +1,4 @@
--- Gives the ready and delayed counts, and the claims.
+-- Returns the ready and delayed counts, and the claims.
 local ready, delayed, leases, overdue = unpack(KEYS)
 local due = redis.call('ZCOUNT', delayed, '-inf', now())
 local claims = redis.call('ZRANGE', leases, 0, -1)

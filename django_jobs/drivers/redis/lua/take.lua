@@ -1,5 +1,5 @@
 -- Reserves one waiting message. ARGV: the lease, its rank, and its due time if it was delayed.
--- Gives its envelope and recorded starts, or nothing.
+-- Returns its envelope and recorded starts, or nothing.
 local ready, delayed, leases, starts, claim = unpack(KEYS)
 local lease, rank, due = unpack(ARGV)
 

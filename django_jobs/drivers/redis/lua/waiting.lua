@@ -1,5 +1,5 @@
--- ARGV: 1 for the messages that are not yet due, or 0; how many to skip; how many to give; the longest body to give.
--- Gives handle, envelope, milliseconds until due, handle, ... A handle is a rank, and a due time if it was delayed.
+-- ARGV: 1 for the messages that are not yet due, or 0; how many to skip; how many to return; the longest body to return.
+-- Returns a list of {handle, envelope, milliseconds until due}. A handle is a rank, plus a due time if it was delayed.
 local ready, delayed = unpack(KEYS)
 local skip, limit, longest = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local time = now()
@@ -7,9 +7,7 @@ local due = redis.call('ZCOUNT', delayed, '-inf', time)
 local found = {}
 
 local function add(handle, body, wait)
-  found[#found + 1] = handle
-  found[#found + 1] = string.sub(body, 1, longest)
-  found[#found + 1] = wait
+  found[#found + 1] = { handle, string.sub(body, 1, longest), wait }
 end
 
 local first, last = due + skip, due + skip + limit - 1

@@ -12,18 +12,18 @@ from django_jobs.exceptions import StoreUnavailable
 Address = tuple[str, int] | str
 Reply = tuple[list[bytes], bytes]  # The words of its first line, and its data.
 
-# Commands in one write. Either they or their replies are short, so neither side fills the other's buffer.
+# The number of commands in one write. Either the commands or their replies are short, so no buffer fills up.
 PAGE = 250
 _WITH_DATA = (b"RESERVED", b"OK", b"FOUND")
 
 
-class Wire(greenstalk.Client[bytes]):
+class Connection(greenstalk.Client[bytes]):
     def __init__(self, address: Address, timeout: float) -> None:
         self.socket = _connect(address, timeout)
         self.pid = os.getpid()
         super().__init__(self.socket, encoding=None)
         try:
-            # With the binlog on, a larger body is accepted, and at a restart takes the rest of its file with it.
+            # Beanstalkd accepts two bytes more, but at a restart such a body makes it drop the rest of its binlog file.
             self.largest_body = self.stats()["max-job-size"] - 2
         except BaseException:
             self.close()
@@ -35,7 +35,7 @@ class Wire(greenstalk.Client[bytes]):
 
     @property
     def is_usable(self) -> bool:
-        """Whether it is this process's own, and the server has not hung up."""
+        """Whether this process opened the connection, and the server has not closed it."""
         if self.pid != os.getpid():
             return False
         timeout = self.socket.gettimeout()
@@ -49,7 +49,7 @@ class Wire(greenstalk.Client[bytes]):
         return False
 
     def pipeline(self, commands: Sequence[bytes]) -> Iterator[Reply]:
-        """A reply for each command. The caller must read them all."""
+        """Yield a reply for each command. The caller must read them all."""
         readline, read = self._reader.readline, self._reader.read
         for start in range(0, len(commands), PAGE):
             page = commands[start : start + PAGE]
@@ -79,16 +79,16 @@ def _connect(address: Address, timeout: float) -> socket.socket:
     return connection
 
 
-class Wires:
+class Pool:
     """Idle connections, for the commands that need no reservation."""
 
     def __init__(self, name: str, address: Address, timeout: float) -> None:
         self._name, self._address, self.timeout = name, address, timeout
-        self._idle: list[Wire] = []
+        self._idle: list[Connection] = []
 
-    def connect(self) -> Wire:
+    def connect(self) -> Connection:
         with self.translate_errors():
-            return Wire(self._address, self.timeout)
+            return Connection(self._address, self.timeout)
 
     @contextmanager
     def translate_errors(self) -> Iterator[None]:
@@ -99,19 +99,19 @@ class Wires:
             raise StoreUnavailable(f"Beanstalkd (connection {self._name!r}) failed: {reason}.") from error
 
     @contextmanager
-    def borrow(self) -> Iterator[Wire]:
-        wire = self._take()
+    def borrow(self) -> Iterator[Connection]:
+        connection = self._take()
         try:
             with self.translate_errors():
-                yield wire
+                yield connection
         except BaseException:
-            wire.close()  # A reply may be half read.
+            connection.close()  # A reply may be half read.
             raise
-        self._idle.append(wire)
+        self._idle.append(connection)
 
-    def _take(self) -> Wire:
+    def _take(self) -> Connection:
         with suppress(IndexError):
-            while not (wire := self._idle.pop()).is_usable:
-                wire.close()
-            return wire
+            while not (connection := self._idle.pop()).is_usable:
+                connection.close()
+            return connection
         return self.connect()

@@ -1,4 +1,4 @@
--- Gives the first delayed envelope, and the first ready one of each priority.
+-- Returns the first delayed envelope, and the first ready one of each priority.
 local ready, delayed = unpack(KEYS)
 local bodies = {}
 local first_delayed = redis.call('ZRANGE', delayed, 0, 0)[1]

@@ -1,0 +1,139 @@
+"""Lists, counts and clears one connection's rows. Every query reads the claim index, in its order."""
+
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from django_jobs.db.access import get_dialect, transact, translate_errors
+from django_jobs.drivers.base import LONGEST_SHOWN, Inspector, Message, QueueStats, Waiting
+from django_jobs.drivers.database.queue_table import DELAYED, OVERDUE, READY, RESERVED, ClaimedRow, Receipt, id_list
+from django_jobs.drivers.database.vendors import get_table
+from django_jobs.models.paging import PAGE
+
+_PEEK_PAGE = 100
+
+
+class DatabaseInspector(Inspector):
+    # DatabaseDriver sets these.
+    name: str
+    _lease_ms: int
+
+    def queues(self) -> list[str]:
+        with translate_errors():
+            return get_table().queues(self.name)
+
+    def stats(self, queue: str) -> QueueStats:
+        return self.stats_many([queue])[queue]
+
+    def stats_up_to(self, queue: str, cap: int) -> tuple[QueueStats, bool]:
+        return self.stats_many([queue], cap)[queue], True
+
+    def stats_many(self, queues: Sequence[str], cap: int | None = None) -> dict[str, QueueStats]:
+        states = [*_waiting_states(), f"state = {RESERVED}", f"state = {OVERDUE}"]
+        parts = [f"{get_table().in_queue} AND {state}" for state in states]
+        counts = [f"(SELECT COUNT(*) {p})" if cap is None else get_dialect().count_up_to(p, cap + 1) for p in parts]
+        stats = {}
+        for queue, (ready, due, delayed, reserved, overdue) in self._read_each(queues, *counts).items():
+            totals = ready + due, delayed, reserved + overdue
+            stats[queue] = QueueStats(*(total if cap is None else min(total, cap + 1) for total in totals))
+        return stats
+
+    def oldest(self, queues: Sequence[str]) -> dict[str, list[str]]:
+        """Return the first delayed body, and the first ready one of each priority. Takes a query for each priority."""
+        first, rank = get_table().first, get_table().rank
+        ready = f"state = {READY} AND until = 0"
+        bodies: dict[str, list[str]] = {queue: [] for queue in queues}
+        next_ranks: dict[str, int] = {}
+        wanted, later = f"state = {DELAYED}", ready
+        while True:
+            found = self._read_each(queues, first("envelope", wanted), first(rank, later))
+            for queue, (body, next_rank) in found.items():
+                if body is not None:
+                    bodies[queue].append(body)
+                if next_rank is not None:
+                    next_ranks[queue] = next_rank
+            if not next_ranks:
+                return bodies
+            lowest = min(next_ranks.values())
+            queues = [queue for queue, next_rank in next_ranks.items() if next_rank == lowest]
+            next_ranks = {queue: next_rank for queue, next_rank in next_ranks.items() if next_rank != lowest}
+            wanted, later = f"{ready} AND {rank} >= {lowest}", f"{ready} AND {rank} > {lowest}"
+
+    def waiting(self, queue: str, *, delayed: bool, skip: int, limit: int) -> list[Waiting]:
+        *due, not_due = _waiting_states()
+        ids: list[int] = []
+        # Select the ids first, so that the skipped rows are read from the index alone.
+        for state in [not_due] if delayed else due:
+            ids += [row_id for (row_id,) in self._select("id", queue, state, skip + limit - len(ids))]
+        if not (ids := ids[skip:]):
+            return []
+        due_at = f"CASE WHEN state = {DELAYED} AND until > due_at THEN until ELSE due_at END"
+        with translate_errors() as dialect:
+            columns = f"id, SUBSTR(envelope, 1, {LONGEST_SHOWN}), {due_at} - {dialect.now}"
+            found = dialect.read(f"SELECT {columns} FROM {get_table().by_id} WHERE id IN ({id_list(ids)})")
+        by_id = {row_id: Waiting(str(row_id), body, max(0, wait) / 1000) for row_id, body, wait in found}
+        return [by_id[row_id] for row_id in ids if row_id in by_id]
+
+    def peek(self, queue: str) -> Iterator[str]:
+        columns = f"envelope, {get_table().order}"
+        for state in (READY, DELAYED):
+            conditions = ["TRUE"]
+            while conditions:
+                if page := self._select(columns, queue, f"state = {state} AND {conditions.pop(0)}", _PEEK_PAGE):
+                    yield from (body for body, *_ in page)
+                    _, until, rank, row_id = page[-1]
+                    conditions = get_table().after(until, rank, row_id)
+
+    def take(self, queue: str, handle: str) -> Message | None:
+        return transact(partial(self._take, queue, int(handle))) if re.fullmatch("[0-9]{1,18}", handle) else None
+
+    def _take(self, queue: str, row_id: int) -> Message | None:
+        dialect, table, token = get_dialect(), get_table(), secrets.randbits(63)
+        found = dialect.run(
+            f"SELECT connection, queue, state, 0, {table.rank}, id, starts, due_at - {dialect.now}, envelope "
+            f"FROM {table.by_id} WHERE id = {row_id}{dialect.for_update}"
+        )
+        for connection, its_queue, state, *columns in found:
+            if (connection, its_queue) == (self.name, queue) and state in (READY, DELAYED):
+                row = ClaimedRow(*columns)
+                table.update([row_id], f"state = {RESERVED}, token = {token}, until = {dialect.now} + {self._lease_ms}")
+                return Message(queue, row.envelope, Receipt(token, row), row.starts)
+        return None
+
+    def clear(self, queue: str) -> int:
+        count = 0
+        for state in (DELAYED, READY):  # Delayed rows go first, because they may become ready in the meantime.
+            while deleted := transact(partial(self._clear_page, queue, state)):
+                count += deleted
+        return count
+
+    def _clear_page(self, queue: str, state: int) -> int:
+        dialect, table = get_dialect(), get_table()
+        rows = dialect.run(
+            f"SELECT id {table.in_queue} AND state = {state} ORDER BY until LIMIT {PAGE}{dialect.skip_locked}",
+            [self.name, queue],
+        )
+        table.delete([row_id for (row_id,) in rows])
+        return len(rows)
+
+    def risks(self) -> list[str]:
+        with translate_errors() as dialect:
+            return dialect.risks()
+
+    def _select(self, columns: str, queue: str, condition: str, limit: int) -> list[Any]:
+        with translate_errors() as dialect:
+            table = get_table(dialect)
+            sql = f"SELECT {columns} {table.in_queue} AND {condition} ORDER BY {table.order} LIMIT {limit}"
+            return dialect.read(sql, [self.name, queue])
+
+    def _read_each(self, queues: Sequence[str], *subqueries: str) -> dict[str, list[Any]]:
+        with translate_errors():
+            return get_table().read_each(self.name, queues, subqueries)
+
+
+def _waiting_states() -> list[str]:
+    """Return the conditions for rows that are ready, that are delayed but due, and that are not due yet."""
+    delayed, now = f"state = {DELAYED} AND until", get_dialect().now
+    return [f"state = {READY}", f"{delayed} <= {now}", f"{delayed} > {now}"]
