@@ -52,7 +52,7 @@ def test_a_worker_tells_what_it_is_running(project):
     name = "tests.sample.jobs.basic.held"
     assert details.pop("running") == [{"id": ticket.id, "name": name, "queue": "default", "started_at": began}]
     assert details.pop("memory") > 20
-    assert details == {"processes": 1, "threads": 2, "stopping": False}
+    assert details == {"processes": 1, "threads": 2, "stopping": False, "lease": 30}
 
     worker.signal(signal.SIGTERM)
     wait_until(lambda: Worker.objects.get().details["stopping"])
