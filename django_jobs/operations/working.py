@@ -6,7 +6,7 @@ from django_jobs.conf import get_settings
 from django_jobs.features.schedules.declaring import declared
 from django_jobs.features.schedules.scheduler import Scheduler
 from django_jobs.metrics.recorder import FLUSH_EVERY, Recorder
-from django_jobs.operations.long_waits import WaitWatch
+from django_jobs.operations.long_waits import UnservedWatch, WaitWatch
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.maintenance.tasks import MaintenanceTask
 from django_jobs.worker.reporting.output import Output
@@ -25,8 +25,6 @@ def run_worker(config: WorkerConfig, output: Output, *, owns_process: bool) -> N
         watchers.observers.append(recorder)
         watchers.maintenance.append(MaintenanceTask("store metrics", FLUSH_EVERY, recorder.flush, at_exit=last_flush))
     if any(get_settings().long_wait.values()):
-        watch = WaitWatch()
-        watchers.maintenance.append(
-            MaintenanceTask("look for long waits", watch.every, watch.begin_look, at_exit=watch.finish)
-        )
+        for watch in (WaitWatch(), UnservedWatch()):
+            watchers.maintenance.append(MaintenanceTask(watch.activity, watch.every, watch.start_check, watch.finish))
     work(config, output, watchers, owns_process=owns_process)

@@ -46,6 +46,23 @@ def test_queues_go_in_order_and_priority_within_each(project, journal):
     assert re.findall(r"No worker serves the queue '(\w+)'", worker.stdout) == ["mail"]
 
 
+@pytest.mark.stores("sqlite", "sqs")
+def test_a_running_worker_warns_once_of_a_queue_that_no_worker_serves(project, journal):
+    project.configure(LONG_WAIT={"*": 1, "nightly": None})
+    worker = project.worker()
+    mark.dispatch()
+    journal.wait_for("ran")
+
+    mark.options(queue="nightly").dispatch()
+    mark.options(queue="later", delay=600).dispatch()
+    mark.options(queue="mail").dispatch()
+    worker.wait_for_output("--queue mail")
+    mark.options(queue="reports").dispatch()
+    worker.wait_for_output("--queue reports")
+
+    assert re.findall(r"No worker serves the queue '(\w+)'", worker.stdout + worker.stderr) == ["mail", "reports"]
+
+
 def test_an_idle_worker_is_woken_long_before_its_next_poll(project, journal):
     project.worker("--sleep", 3600)
 
