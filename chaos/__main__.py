@@ -40,7 +40,9 @@ def parse_arguments():
     add("--lease", type=_at_least(1, float), default=2, help="JOBS['LEASE'].")
     add("--ack-within", type=_at_least(0, float), default=ACK_WITHIN, help="Seconds allowed for an acknowledgement.")
     add("--patience", type=_at_least(1, float), default=30, help="Seconds without progress that end the run.")
-    add("--kinds", nargs="+", choices=FAULTS, default=list(FAULTS), metavar="KIND", help="Of fault.")
+    kinds = [kind for kind in FAULTS if kind != "flush"]
+    add("--kinds", nargs="+", choices=kinds, default=kinds, metavar="KIND", help="Of fault.")
+    add("--flush", action="store_true", help="Also empty the broker. Every job is then tracked, to give it a record.")
     add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME", help="Kinds of order.")
     add("--without", choices=SAFEGUARDS, help="Switch a safeguard off, to see the checker fail.")
     add("--folder", default=tempfile.gettempdir(), help="Holds the evidence, which is kept after a violation.")
@@ -49,6 +51,9 @@ def parse_arguments():
         parser.error(f"--folder must be a folder that exists, not {options.folder!r}.")
     if options.without == "outbox" and not STORES[options.store][1]:
         parser.error(f"{options.store} has no outbox. Choose a store with a broker, such as redis.")
+    if options.flush and not STORES[options.store][1]:
+        parser.error(f"{options.store} has no broker to flush. Choose a store with one, such as redis.")
+    options.kinds += ["flush"] * options.flush
     return options
 
 

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 import psutil
 from django.core.management import call_command
 
+from chaos import databases
 from tests.support import stores
 from tests.support.processes import Process, is_alive
 from tests.support.project import Project
@@ -47,7 +48,7 @@ class Slot:
 
     def start(self):
         project, name = self._cluster.project, f"{self.name}.{len(self.nodes)}"
-        text = json.dumps({"DATABASES": project.databases, "JOBS": project.settings["JOBS"]})
+        text = json.dumps({"DATABASES": {"default": self._cluster.database}, "JOBS": project.settings["JOBS"]})
         for proxy in self.proxies:
             for before in (":", '"PORT": '):
                 text = text.replace(f"{before}{proxy.target_port}", f"{before}{proxy.port}")
@@ -68,19 +69,23 @@ class Slot:
 class Cluster:
     def __init__(self, options, folder, stack):
         self.lease, self.without = options.lease, options.without
-        self.bereaved = []  # The children of killed supervisors, which must end by themselves.
+        self.orphans = []  # The children of killed supervisors, which must end by themselves.
         self.server_lock = threading.Lock()
         running = stores.Servers()
         stack.enter_context(running.stack)
         kinds = [kind for kind in stores.STORES[options.store] if kind in stores.SERVERS]
-        self.servers = [running.shared(kind) for kind in kinds]
+        self.servers = [running.shared(kind) for kind in kinds]  # The database, then any broker.
         for kind in DURABLE.keys() & kinds:
             running.shared(kind).settings |= DURABLE[kind]
             running.shared(kind).restart()
         self.project = stack.enter_context(closing(Project(options.store, running, folder)))
         self.project.open(folder)
-        self.project.configure(LEASE=options.lease)
+        self.project.configure(LEASE=options.lease, OPTIONS={"track": True} if options.flush else {})
         call_command("migrate", run_syncdb=True, verbosity=0)
+        self.database = dict(self.project.databases["default"])
+        if self.servers:
+            databases.administer("create user")
+            self.database["USER"] = databases.USER
         produce = "import django; django.setup(); from chaos.project.producer import produce; "
         produce += f"produce({options.seed}, {options.workloads})"
         self.workers = [Slot(name, ["-m", "django", "queue_work", *flags], self) for name, flags in WORKERS.items()]
@@ -95,10 +100,9 @@ class Cluster:
 
     def is_locked(self):
         """Whether nobody can write, as when a frozen process holds SQLite's one lock."""
-        database = self.project.databases["default"]
-        if "sqlite" not in database["ENGINE"]:
+        if self.servers:
             return False
-        with closing(sqlite3.connect(database["NAME"], timeout=1, isolation_level=None)) as probe:
+        with closing(sqlite3.connect(self.database["NAME"], timeout=1, isolation_level=None)) as probe:
             try:
                 probe.execute("BEGIN IMMEDIATE")
                 probe.execute("PRAGMA user_version = 1")
@@ -113,7 +117,7 @@ class Cluster:
                 status = node.popen.poll()
                 if not node.is_doomed or node.exit_status not in (None, status):
                     yield f"{node.name} ended with status {status}: {node.stderr[-300:]}"
-        for process in self.bereaved:
+        for process in self.orphans:
             if process.is_running() and is_alive(process.pid):
                 yield f"process {process.pid} outlived its supervisor"
 
@@ -121,6 +125,6 @@ class Cluster:
         for slot in self.slots:
             for node in slot.nodes:
                 node.kill()
-        for process in self.bereaved:
+        for process in self.orphans:
             with suppress(psutil.NoSuchProcess):
                 process.kill()

@@ -19,6 +19,7 @@ class Gap:
     kind: str  # Of its longest fault.
     longest: float
     may_disconnect: bool = False
+    ends_leases: bool = False
 
     @property
     def recovered(self):
@@ -47,12 +48,13 @@ class Excuses:
     def _find_gaps(self, node):
         gaps = []
         for fault in sorted(self.history.faults, key=lambda fault: fault.began):
-            if fault.effect is Effect.OUT_OF_TOUCH and fault.reaches(node):
+            if fault.effect in (Effect.OUT_OF_TOUCH, Effect.MESSAGES_LOST) and fault.reaches(node):
                 length = fault.ended - fault.began
                 if not gaps or fault.began > gaps[-1].recovered:
                     gaps.append(Gap(fault.began, fault.ended, fault.kind, length))
                 gap = gaps[-1]
                 gap.may_disconnect |= fault.kind != "freeze"
+                gap.ends_leases |= fault.effect is Effect.MESSAGES_LOST
                 gap.ended = max(gap.ended, fault.ended)
                 gap.longest, gap.kind = max((gap.longest, gap.kind), (length, fault.kind))
         return gaps
@@ -105,7 +107,8 @@ class Excuses:
         return next((gap for gap in self._gaps_during(run) if gap.length >= self._endurance(gap)), None)
 
     def _endurance(self, gap):
-        return self.history.lease if self.history.survives_reconnect or not gap.may_disconnect else 0
+        is_fatal = gap.ends_leases or (gap.may_disconnect and not self.history.survives_reconnect)
+        return 0 if is_fatal else self.history.lease
 
     def undone(self, run, before, uses_database=False):
         """The kind of fault, begun by the time `before`, that made this run's job run again."""

@@ -3,9 +3,11 @@
 import signal
 import time
 from contextlib import suppress
+from functools import partial
 
 import psutil
 
+from chaos.databases import administer
 from chaos.history import Effect, Fault
 from tests.support.processes import is_alive
 from tests.support.servers import wait_until
@@ -42,7 +44,7 @@ def kill_executor(cluster, dice):
 
 def _kill(kind, cluster, node, *, everyone):
     node.is_doomed, node.exit_status = True, None
-    cluster.bereaved += node.descendants()
+    cluster.orphans += node.descendants()
     began = time.time()
     node.signal(signal.SIGKILL, everyone=everyone)
     return Fault(kind, Effect.NODE_DIES, began, time.time(), node.name)
@@ -129,18 +131,58 @@ def restart_store(cluster, dice):
         return Fault("restart-store", Effect.OUT_OF_TOUCH, began, time.time())
 
 
+def _database_fault(kind, cluster, dice, begin, end):
+    """Keep the database in trouble for up to one and a half leases. A broker stays up."""
+    with cluster.server_lock:
+        began = time.time()
+        begin()
+        time.sleep(cluster.lease * dice.uniform(0.2, 1.5))
+        end()
+        return Fault(kind, Effect.OUT_OF_TOUCH, began, time.time())
+
+
+def database_down(cluster, dice):
+    return _database_fault("database-down", cluster, dice, cluster.servers[0].stop, cluster.servers[0].start)
+
+
+def database_read_only(cluster, dice):
+    begin, end = partial(administer, "refuse writes"), partial(administer, "accept writes")
+    return _database_fault("database-read-only", cluster, dice, begin, end)
+
+
+def database_full(cluster, dice):
+    def begin():
+        administer("limit connections")
+        for slot in cluster.slots:
+            slot.proxies[0].cut()  # The limit applies only to new connections.
+
+    return _database_fault("database-full", cluster, dice, begin, partial(administer, "allow connections"))
+
+
+def flush(cluster, dice):
+    """The broker loses every message."""
+    with cluster.server_lock:
+        began = time.time()
+        cluster.servers[1].lose_data()
+        return Fault("flush", Effect.MESSAGES_LOST, began, time.time())
+
+
 # Each fault, its share of the deck, and whether it needs a server.
 FAULTS = {
-    "kill-executor": (kill_executor, 5, False),
-    "kill-supervisor": (kill_supervisor, 1, False),
-    "kill-worker": (kill_worker, 1, False),
-    "kill-producer": (kill_producer, 1, False),
-    "kill-at-commit": (kill_at_commit, 1, False),
-    "stop-worker": (stop_worker, 1, False),
-    "freeze": (freeze, 1, False),
-    "cut": (cut, 6, True),
-    "stall": (stall, 2, True),
-    "restart-store": (restart_store, 1, True),
+    "kill-executor": (kill_executor, 10, False),
+    "kill-supervisor": (kill_supervisor, 2, False),
+    "kill-worker": (kill_worker, 2, False),
+    "kill-producer": (kill_producer, 2, False),
+    "kill-at-commit": (kill_at_commit, 2, False),
+    "stop-worker": (stop_worker, 2, False),
+    "freeze": (freeze, 2, False),
+    "cut": (cut, 12, True),
+    "stall": (stall, 4, True),
+    "restart-store": (restart_store, 2, True),
+    "database-down": (database_down, 1, True),
+    "database-read-only": (database_read_only, 1, True),
+    "database-full": (database_full, 1, True),
+    "flush": (flush, 2, True),
 }
 
 

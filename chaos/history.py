@@ -14,6 +14,7 @@ class Effect(Enum):
     EXECUTOR_DIES = auto()
     NODE_DIES = auto()
     OUT_OF_TOUCH = auto()  # With the store, for as long as the fault lasts.
+    MESSAGES_LOST = auto()  # By the broker, with their leases.
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,9 @@ def chaos(tmp_path):
 @pytest.mark.timeout(300)
 def test_the_promises_hold_under_every_kind_of_fault(chaos, store):
     # Other tests share the machine, so a short lease, and how soon a job is acknowledged, are left to the full runs.
-    status, output = chaos(f"--store {store} --jobs 2000 --faults 10 --interval 0.4 --lease 3 --ack-within 3")
+    status, output = chaos(f"--store {store} --jobs 2000 --faults 13 --interval 0.3 --lease 3 --ack-within 3")
     assert status == 0, output
-    assert "Faults: 10 " in output
+    assert "Faults: 13 " in output
     assert "Violations: 0" in output
 
 

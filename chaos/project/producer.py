@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from django.conf import settings
-from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 from django.db.models import Sum
 
 from chaos.project.models import Order
@@ -37,7 +37,7 @@ def produce(seed, names):
                 _place(next(orders), dice, trap)
             else:
                 time.sleep(0.05)
-        except (OperationalError, InterfaceError, StoreUnavailable):
+        except (OperationalError, InterfaceError, InternalError, StoreUnavailable):
             connection.close()
             time.sleep(0.1)
 

@@ -2,7 +2,10 @@
 
 import time
 
+from django.db.models import F
+
 from chaos.fates import Fate
+from chaos.project.models import Order
 from chaos.project.witness import witnessed
 from chaos.workloads.base import Workload
 from django_jobs import current_job, dispatch_many, job
@@ -30,6 +33,13 @@ def stumble(key):
     with witnessed(key):
         if current_job().attempt == 1:
             raise ValueError("The first try fails.")
+
+
+@job(tries=2, backoff=0.1)
+def write(key, order_id):
+    """Both tries would fall within one outage of the database, if an outage spent them."""
+    with witnessed(key):
+        Order.objects.filter(id=order_id).update(balance=F("balance") + 1)
 
 
 class Bulk(Workload):
@@ -62,3 +72,13 @@ class Retried(Workload):
 
     def fates(self, order):
         return dict.fromkeys(order.keys, Fate(fewest_runs=2, most_runs=2))
+
+
+class Writes(Workload):
+    name, weight, sizes = "write", 10, (1, 10)
+
+    def dispatch(self, order):
+        dispatch_many(write.options(delay=index % 3).job(key, order.id) for index, key in enumerate(order.keys))
+
+    def fates(self, order):
+        return dict.fromkeys(order.keys, Fate(uses_database=True))

@@ -144,6 +144,13 @@ class Server:
         self.stop()
         self.start()
 
+    def lose_data(self):
+        """Crash, and start again with no data."""
+        self.kill()
+        shutil.rmtree(self.directory)
+        self.directory = None
+        self.start()
+
     def close(self):
         self.stop()
         if self.directory is not None:

@@ -60,6 +60,10 @@ class Sqs(Server):
 
     kill = stop
 
+    def lose_data(self):
+        super().kill()  # The stand-in keeps its messages in memory.
+        self.start()
+
     def close(self):
         super().kill()
         super().close()
