@@ -62,6 +62,15 @@ def test_the_checker_fails_without_the_outbox(chaos):
     assert "x a committed job was lost" in output, output
 
 
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(("switch", "status"), [("", 0), ("--without resending --patience 4", 1)])
+def test_jobs_outlive_a_flush_only_because_they_are_sent_again(chaos, switch, status):
+    flushes = "--store redis --flush --kinds cut --faults 2 --interval 1.5 --ack-within 3"
+    actual, output = chaos(f"{flushes} --workloads write chain concurrency --jobs 200 {switch}")
+    assert actual == status, output
+    assert ("x a committed job was lost" in output) == bool(status), output
+
+
 def run(began, ended, node="w1.0", pid=10, job_id="id", **details):
     return Span(node, pid, began, ended, job_id=job_id, **details)
 

@@ -5,6 +5,7 @@ from django.db import transaction
 from django_jobs.conf import get_settings
 from django_jobs.dispatching.outbox import Outbox
 from django_jobs.drivers import get_driver
+from django_jobs.worker.maintenance.lost_messages import LostMessages
 
 
 def _without_rescue():
@@ -15,4 +16,8 @@ def _without_outbox():
     Outbox.add = lambda outbox, messages: transaction.on_commit(lambda: outbox.target.push(messages), robust=True)
 
 
-SAFEGUARDS = {"rescue": _without_rescue, "outbox": _without_outbox}
+def _without_resending():
+    LostMessages.look = lambda _: None
+
+
+SAFEGUARDS = {"rescue": _without_rescue, "outbox": _without_outbox, "resending": _without_resending}
