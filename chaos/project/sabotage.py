@@ -17,7 +17,7 @@ def _without_outbox():
 
 
 def _without_resending():
-    LostMessages.look = lambda _: None
+    LostMessages.check = lambda _: None
 
 
 SAFEGUARDS = {"rescue": _without_rescue, "outbox": _without_outbox, "resending": _without_resending}

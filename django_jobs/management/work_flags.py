@@ -16,7 +16,7 @@ from django_jobs.conf import get_settings
 from django_jobs.core.options import PARSERS
 from django_jobs.drivers import get_driver
 from django_jobs.management.base import JobsCommand, named_connection, queue_names
-from django_jobs.worker.config import DEFAULT_START_METHOD, WorkerConfig
+from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.reporting.json_logs import JsonErrors, log_as_json
 from django_jobs.worker.reporting.output import JsonOutput, Output, TextOutput
 
@@ -67,7 +67,7 @@ def add_work_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--start-method",
         choices=("spawn", "fork"),
-        default=DEFAULT_START_METHOD,
+        default=WorkerConfig.start_method,
         help="spawn: each executor loads the project. fork: executors share one copy, and whatever it has opened.",
     )
 

@@ -6,7 +6,6 @@ from typing import Any
 
 # Windows cannot fork, and macOS's system libraries may crash in a forked child.
 CAN_FORK_SAFELY = hasattr(os, "fork") and sys.platform != "darwin"
-DEFAULT_START_METHOD = "spawn"
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class WorkerConfig:
     min_processes: int = 1
     max_processes: int = 1
     threads: int = 1
-    start_method: str = DEFAULT_START_METHOD
+    start_method: str = "spawn"
     sleep: float = 1.0
     once: bool = False
     stop_when_empty: bool = False

@@ -1,4 +1,4 @@
-"""The workers as other processes see them: which are alive, and the orders that operators leave for them."""
+"""Lets other processes list the live workers, and leave orders for them: pause, resume, restart and cancel."""
 
 import math
 from typing import NamedTuple
@@ -13,7 +13,7 @@ class Orders(NamedTuple):
     restart: int  # When the latest request was made, by the database's clock. 0 if none was.
     paused: frozenset[tuple[str, str]]  # Connection and queue.
     cancelled: frozenset[str]  # The ids of running jobs.
-    restarting: frozenset[str] = frozenset()  # The ids of workers that are to restart by themselves.
+    restarting: frozenset[str] = frozenset()  # The ids of workers that were asked to restart individually.
 
 
 def live_workers() -> list[Worker]:
@@ -32,11 +32,11 @@ def read_orders() -> Orders:
 
 
 def request_restart(worker_id: str | None = None) -> None:
-    """Of one worker, which comes back under a new id, or of all. A worker that has gone is left alone."""
+    """Ask one worker to restart, or all of them. A restarted worker has a new id, so it restarts only once."""
 
     def write() -> None:
-        obeyed = Marker.objects.filter(kind=Marker.Kind.RESTART).exclude(key="")
-        obeyed.exclude(key__in=list(Worker.objects.values_list("id", flat=True))).delete()
+        individual = Marker.objects.filter(kind=Marker.Kind.RESTART).exclude(key="")
+        individual.exclude(key__in=list(Worker.objects.values_list("id", flat=True))).delete()
         if worker_id is None or Worker.objects.filter(id=worker_id).exists():
             Marker.objects.update_or_create({"value": store_now()}, kind=Marker.Kind.RESTART, key=worker_id or "")
 
@@ -44,19 +44,19 @@ def request_restart(worker_id: str | None = None) -> None:
 
 
 def restart_age() -> float:
-    """Seconds since the latest request."""
+    """Return the seconds since all workers were last asked to restart."""
     with translate_errors():
         ages = Marker.objects.filter(kind=Marker.Kind.RESTART, key="").values_list(store_now() - F("value"), flat=True)
         return float(min(ages, default=math.inf)) / 1000
 
 
 def pause(connection: str, queue: str) -> bool:
-    """False if it was paused already."""
+    """Return False if the queue was already paused."""
     key = f"{connection} {queue}"
     return transact(lambda: Marker.objects.get_or_create(kind=Marker.Kind.PAUSE, key=key)[1], urgent=True)
 
 
 def resume(connection: str, queue: str) -> bool:
-    """False if it was not paused."""
+    """Return False if the queue was not paused."""
     marker = Marker.objects.filter(kind=Marker.Kind.PAUSE, key=f"{connection} {queue}")
     return bool(transact(marker.delete, urgent=True)[0])

@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from typing import NoReturn, TextIO
 
-from django_jobs.private_apis import join_threads, run_exit_hooks
+from django_jobs.private_apis import run_exit_hooks
 
 
 def flush(*streams: TextIO) -> None:
@@ -19,7 +19,7 @@ def flush(*streams: TextIO) -> None:
 
 
 def clean_up_with_deadline(seconds: float) -> None:
-    """Use this when a stream or a log handler is stuck, because flushing it would never return."""
+    """Clean up while a stream or a log handler is stuck, when flushing it would never return."""
     thread = threading.Thread(target=clean_up_for_exit, name="jobs-exit", daemon=True)
     thread.start()
     thread.join(seconds)
@@ -29,11 +29,6 @@ def clean_up_for_exit() -> None:
     run_exit_hooks()
     logging.shutdown()
     flush(sys.stdout, sys.stderr)
-
-
-def exit_forked_process() -> NoReturn:
-    join_threads()
-    exit_without_waiting()
 
 
 def exit_without_waiting() -> NoReturn:

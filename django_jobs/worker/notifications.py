@@ -20,10 +20,10 @@ class NotificationListener:
         self._must_end = must_end
         self._thread.start()
 
-    def close(self, patience: float) -> None:
+    def close(self, timeout: float) -> None:
         self._is_closing = True
         if self._must_end:
-            self._thread.join(patience)
+            self._thread.join(timeout)
 
     def _serve(self) -> None:
         session, outage = SupervisorSession(), Outage("listen for new jobs")
@@ -37,7 +37,7 @@ class NotificationListener:
             except Exception as error:
                 if not self._is_closing:
                     outage.failed(error)
-                sleep(1)  # The fetcher goes on polling meanwhile.
+                sleep(1)  # The fetcher keeps polling meanwhile.
             else:
                 outage.ended()
         session.close()

@@ -10,7 +10,7 @@ _REMINDER_EVERY = 60
 
 
 class Outage:
-    """Tracks one activity's failures: how long to pause, and what is worth a log line."""
+    """Logs when an activity starts to fail, once a minute while it fails, and when it works again."""
 
     def __init__(self, activity: str) -> None:
         self.activity = activity
@@ -22,7 +22,7 @@ class Outage:
         return 0.0 if self.since is None else time.monotonic() - self.since
 
     def failed(self, error: Exception) -> float:
-        """Seconds to pause before trying again."""
+        """Record a failure. Return the seconds to pause before the next try."""
         now = time.monotonic()
         if self.since is None or now - self._logged_at > _REMINDER_EVERY:
             self._logged_at = now

@@ -1,4 +1,4 @@
-"""When a worker stops, and why."""
+"""Decides when a worker stops, and records why."""
 
 import math
 import os
@@ -12,7 +12,7 @@ from time import monotonic
 from django_jobs.worker.config import WorkerConfig
 
 # Holds the process id of the queue_listen that started this worker.
-LISTENER_VARIABLE = "DJANGO_JOBS_LISTENER"
+RELOADER_VARIABLE = "DJANGO_JOBS_LISTENER"
 
 
 class StopReason(StrEnum):
@@ -31,20 +31,20 @@ class StopControl:
         self.interrupt_at = math.inf
         self._max_jobs = 1 if config.once else config.max_jobs or sys.maxsize
         self._stop_at = monotonic() + (config.max_time or math.inf)
-        self._listener = os.environ.pop(LISTENER_VARIABLE, None)
+        self._reloader_pid = os.environ.pop(RELOADER_VARIABLE, None)
         self._has_had_ctrl_c = False
 
     def stop(self, reason: StopReason) -> None:
-        """Only sets values, so a signal handler or another thread may call it."""
-        # Only a signal has a kill behind it. Otherwise a job longer than --max-time could never finish.
+        """This only sets values, so a signal handler or another thread may call it."""
+        # --grace applies only to signals. Otherwise a job that is longer than --max-time could never finish.
         if reason is StopReason.SIGNAL and self.config.grace is not None:
             self.interrupt_at = min(self.interrupt_at, monotonic() + self.config.grace)
-        # Any reason outranks a restart, or the worker would come back.
+        # Any other reason replaces a restart, or the worker would start again.
         if reason is StopReason.SIGNAL or self.reason in (None, StopReason.RESTART):
             self.reason = reason
 
     def check(self, now: float, runs: int) -> None:
-        if self._listener and os.name == "posix" and self._listener != str(os.getppid()):
+        if self._reloader_pid and os.name == "posix" and self._reloader_pid != str(os.getppid()):
             self.stop(StopReason.SIGNAL)
         elif runs >= self._max_jobs:
             self.stop(StopReason.MAX_JOBS)
@@ -52,6 +52,7 @@ class StopControl:
             self.stop(StopReason.MAX_TIME)
 
     def budget(self, runs_and_running: int) -> int:
+        """Return how many more jobs may start."""
         return 0 if self.reason else max(0, self._max_jobs - runs_and_running)
 
     def next_look(self, now: float) -> float:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from time import monotonic, sleep
-from typing import NamedTuple
 
 from django.apps import apps
 
@@ -43,41 +42,37 @@ from django_jobs.worker.stopping import StopControl, StopReason
 logger = logging.getLogger("django_jobs.worker")
 
 # How many seconds a stopping worker waits for:
-_LAST_WAIT = 10  # Its stores.
+_STORE_WAIT = 10  # Its stores.
 _RECEIVER_WAIT = 10  # Signal receivers, after a stop signal. Without a signal there is no limit.
 _OUTPUT_WAIT, _OUTPUT_WAIT_AFTER_SIGNAL = 10, 3
 
 
-class Watchers(NamedTuple):
-    """What other packages, such as metrics, add to a worker."""
-
-    observers: list[Observer]
-    maintenance: list[MaintenanceTask]
-
-
-def work(config: WorkerConfig, output: Output, watchers: Watchers, *, owns_process: bool) -> None:
+def work(
+    config: WorkerConfig, output: Output, observers: list[Observer], tasks: list[MaintenanceTask], *, owns_process: bool
+) -> None:
     """Run a worker. Under call_command() it does not own its process, so on queue_restart it returns."""
     invocation = Invocation(apps.get_app_config("django_jobs").code_loaded_at) if owns_process else None  # type: ignore[attr-defined]
-    for doubt in invocation.doubts if invocation else ():
-        logger.warning("%s", doubt)
+    for warning in invocation.warnings if invocation else ():
+        logger.warning("%s", warning)
     restarts = invocation.watch if invocation else RestartWatch(monotonic())
-    supervisor = Supervisor(config, output, restarts)
-    reason = supervisor.run(watchers, owns_process=owns_process)
+    supervisor = Supervisor(config, output, restarts, owns_process=owns_process)
+    reason = supervisor.run(observers, tasks)
     if invocation and not supervisor.reporter.has_written_everything:
         # Python's own exit would wait for ever to flush the stream or the log handler that is stuck.
         clean_up_with_deadline(1)
         if reason is StopReason.RESTART:
-            invocation.repeat()
+            invocation.restart()
         os._exit(int(reason is StopReason.BROKEN))
     if reason is StopReason.BROKEN:
         raise JobsError("Executor processes cannot start. Their errors are above.")
     if reason is StopReason.RESTART and invocation:
         clean_up_for_exit()
-        invocation.repeat()
+        invocation.restart()
 
 
 class Supervisor:
-    def __init__(self, config: WorkerConfig, output: Output, restarts: RestartWatch) -> None:
+    def __init__(self, config: WorkerConfig, output: Output, restarts: RestartWatch, *, owns_process: bool) -> None:
+        self.owns_process = owns_process
         self.restarts = restarts
         self.config = config
         self.driver = get_driver(config.connection)
@@ -86,14 +81,14 @@ class Supervisor:
         self.stop_control = StopControl(config)
         self.reporter = Reporter(output, config.health_file)
         self.heartbeat = Heartbeat(config)
-        self._is_init = os.getpid() == 1
+        self._is_pid_one = os.getpid() == 1
         self.status_table = StatusTable(config)
         self._database_health = self._best_database_health = DatabaseHealth.FINE
 
-    def run(self, watchers: Watchers, *, owns_process: bool) -> StopReason:
+    def run(self, observers: list[Observer], tasks: list[MaintenanceTask]) -> StopReason:
         with closing(Selector()) as selector, self.stop_control.handling_signals(selector.wake_writer.fileno()):
             try:
-                reason = self._serve(selector, watchers, owns_process=owns_process)
+                reason = self._serve(selector, observers, tasks)
                 reason = self.stop_control.reason or reason  # A signal may have come since the loop ended.
                 self.reporter.say("stopped", f"Stopped ({reason}).", reason=reason)
                 self.reporter.send(signals.worker_stopped, reason=reason)
@@ -101,7 +96,7 @@ class Supervisor:
                 self._finish_reporting()
         return self.stop_control.reason or reason
 
-    def _serve(self, selector: Selector, watchers: Watchers, *, owns_process: bool) -> StopReason:
+    def _serve(self, selector: Selector, observers: list[Observer], tasks: list[MaintenanceTask]) -> StopReason:
         with ExitStack() as stack:
             stack.callback(self.status_table.close)
             if get_dialect().is_private:
@@ -109,37 +104,34 @@ class Supervisor:
                     "A worker's processes cannot see a database in memory or an open transaction. "
                     "In a test, run jobs with django_jobs.testing.fake() and its drain()."
                 )
-            launcher = stack.enter_context(closing(Launcher(self.config, self.status_table, owns_process=owns_process)))
+            launcher = Launcher(self.config, self.status_table, owns_process=self.owns_process)
+            stack.callback(launcher.close)
             preload()  # Meanwhile, a clean fork server imports its libraries.
             self.driver.preload()
-            self.reporter.logging.divert_new_handlers()
+            self.reporter.logging.attach_to_new_handlers()
             fetcher = Fetcher(self.driver, self.config.queues, self.config.sleep, selector.wake)
             maintenance = Maintenance(
-                self.config, fetcher, self.stop_control, self.heartbeat, self.restarts, selector.wake
+                self.config, fetcher, self.stop_control, self.heartbeat, self.restarts, selector.wake, tasks
             )
-            for task in watchers.maintenance:
-                maintenance.add(task)
-            outcomes = OutcomeRouter(
-                fetcher, Completer(fetcher, selector.wake), [self.reporter.output, *watchers.observers]
-            )
+            outcomes = OutcomeRouter(fetcher, Completer(fetcher, selector.wake), [self.reporter.output, *observers])
             pool = Pool(launcher, selector, outcomes)
             pool.tend(monotonic())  # Executors load the project while the stores are inspected.
-            self._introduce(maintenance, selector)
-            fetcher.start(must_leave_no_thread=not owns_process)
-            maintenance.start()
-            stack.callback(maintenance.wind_up)
+            self._report_start(maintenance, selector)
+            fetcher.start(must_leave_no_thread=not self.owns_process)
+            maintenance.start(self.reporter.call_later)
+            stack.callback(maintenance.stop)
             reason = self._loop(selector, pool, outcomes, maintenance)
-            self._settle(outcomes, maintenance)
+            self._store_last_outcomes(outcomes, maintenance)
         return reason
 
-    def _settle(self, outcomes: OutcomeRouter, maintenance: Maintenance) -> None:
+    def _store_last_outcomes(self, outcomes: OutcomeRouter, maintenance: Maintenance) -> None:
         """Store the last outcomes. The fetcher gets at least a second, since a broker may be up during an outage."""
-        began, patience = monotonic(), min(self.driver.lease, _LAST_WAIT)
-        maintenance.wind_up()
-        outcomes.completer.close(patience)
-        if unsettled := outcomes.fetcher.close(max(began + patience - monotonic(), 1)):
-            logger.error("Stopping with %d jobs unsettled. They run again when their leases expire.", unsettled)
-        maintenance.wait(began + _LAST_WAIT - monotonic())
+        began, timeout = monotonic(), min(self.driver.lease, _STORE_WAIT)
+        maintenance.stop()
+        outcomes.completer.close(timeout)
+        if leased := outcomes.fetcher.close(max(began + timeout - monotonic(), 1)):
+            logger.error("Could not acknowledge or requeue %d jobs. They run again when their leases expire.", leased)
+        maintenance.wait(began + _STORE_WAIT - monotonic())
 
     def _finish_reporting(self) -> None:
         reporter, stop_control = self.reporter, self.stop_control
@@ -157,13 +149,13 @@ class Supervisor:
                 deadline = min(deadline, now + after_signal)
             sleep(0.005)
 
-    def _inspect_stores(self, maintenance: Maintenance, findings: Future[list[str]]) -> None:
-        """Runs on its own thread, so that a silent store delays neither signals nor the health file."""
+    def _inspect_stores(self, maintenance: Maintenance, result: Future[list[str]]) -> None:
+        """This runs on its own thread, so that a silent store delays neither signals nor the health file."""
         warnings: list[str] = []
         try:
             with closing(SupervisorSession()) as session, session.round_trip():
-                maintenance.obey(read_orders())  # Fails here, and clearly, if the tables are missing.
-                self.heartbeat.announce()
+                maintenance.apply_orders(read_orders())  # This gives a clear error if the tables are missing.
+                self.heartbeat.beat()
                 if warnings := connection_warnings(self.config):
                     self._best_database_health = DatabaseHealth.IN_DOUBT
                 warnings += unaccepted(self.driver.risks())
@@ -176,38 +168,38 @@ class Supervisor:
         except StoreUnavailable as error:
             warnings.append(f"{str(error).removesuffix('.')}. The worker will wait for it.")
         except Exception as error:
-            findings.set_exception(error)
+            result.set_exception(error)
             return
-        findings.set_result(warnings)
+        result.set_result(warnings)
 
-    def _introduce(self, maintenance: Maintenance, selector: Selector) -> None:
+    def _report_start(self, maintenance: Maintenance, selector: Selector) -> None:
         config = self.config
-        findings: Future[list[str]] = Future()
+        result: Future[list[str]] = Future()
         inspection = threading.Thread(
-            target=self._inspect_stores, args=(maintenance, findings), name="jobs-inspection", daemon=True
+            target=self._inspect_stores, args=(maintenance, result), name="jobs-inspection", daemon=True
         )
         inspection.start()
-        self._wait_at_start(findings.done, selector)
+        self._wait_at_start(result.done, selector)
         warnings = []
-        if findings.done():
+        if result.done():
             inspection.join()
-            warnings = findings.result()
+            warnings = result.result()
         text = f"Working on {', '.join(config.queues)} ({config.connection}) as process {os.getpid()}."
         self.reporter.say("started", text, connection=config.connection, queues=config.queues, pid=os.getpid())
         for warning in warnings:
             self.reporter.say("notice", warning)
         self.reporter.send(signals.worker_started, connection=config.connection, queues=config.queues)
-        self._wait_at_start(lambda: self.reporter.receivers.is_idle, selector)  # They run before the first claim.
+        self._wait_at_start(lambda: self.reporter.receivers.is_idle, selector)  # Claim no job before they have run.
 
     def _wait_at_start(self, is_done: Callable[[], bool], selector: Selector) -> None:
         while not is_done() and self.stop_control.reason is not StopReason.SIGNAL:
-            self._keep_watch(monotonic(), is_ready=False)
+            self._check_health(monotonic(), is_ready=False)
             selector.wait(0.01)
 
     def _loop(self, selector: Selector, pool: Pool, outcomes: OutcomeRouter, maintenance: Maintenance) -> StopReason:
         stop_control, fetcher = self.stop_control, outcomes.fetcher
         is_stopping = False
-        describe_at = 0.0
+        snapshot_at = 0.0
         while True:
             now = monotonic()
             pool.tend(now)
@@ -217,7 +209,7 @@ class Supervisor:
             if stop_control.reason and not is_stopping:
                 is_stopping = True
                 pool.stop(now)
-                self._announce_stop(stop_control.reason, pool.in_hand)
+                self._report_stop(stop_control.reason, pool.in_hand)
                 continue
             # Wait for an outage to end, or finished jobs would run again. After a signal, a kill may come first.
             is_settled = fetcher.unsettled <= outcomes.completer.refused
@@ -228,10 +220,10 @@ class Supervisor:
                 pool.interrupt()
             pool.cancel(maintenance.cancelled)
             self._hand_out(pool, outcomes)
-            if now >= describe_at:
-                self.heartbeat.activity, describe_at = Activity.of(pool, is_stopping=is_stopping), now + 0.5
+            if now >= snapshot_at:
+                self.heartbeat.activity, snapshot_at = Activity.of(pool, is_stopping=is_stopping), now + 0.5
             maintenance.is_worker_idle = not (fetcher.has_waiting or pool.in_hand)
-            self._keep_watch(now, is_ready=fetcher.outage.since is None and pool.has_booted and not is_stopping)
+            self._check_health(now, is_ready=fetcher.outage.since is None and pool.has_booted and not is_stopping)
             if selector.wait(min(pool.next_look(), stop_control.next_look(now))) and fetcher.has_waiting:
                 self._hand_out(pool, outcomes)  # A job has just been claimed. Start it before the rest of the loop.
 
@@ -239,17 +231,17 @@ class Supervisor:
         budget = 0 if outcomes.completer.is_behind else self.stop_control.budget(outcomes.runs + pool.in_hand)
         pool.hand_out(monotonic(), budget)
 
-    def _keep_watch(self, now: float, *, is_ready: bool) -> None:
+    def _check_health(self, now: float, *, is_ready: bool) -> None:
         cut_overdue_round_trips()
         if (health := max(database_health(), self._best_database_health)) != self._database_health:
             self._database_health = health
             self.status_table.set_database_health(health)
         if self.reporter.health:
             self.reporter.health.refresh(now, is_ready)
-        if self._is_init:
+        if self._is_pid_one:
             reap_orphans()
 
-    def _announce_stop(self, reason: StopReason, running: int) -> None:
+    def _report_stop(self, reason: StopReason, running: int) -> None:
         if running:
             self.reporter.say("stopping", f"Stopping ({reason}) once the running jobs have finished.", reason=reason)
         self.reporter.send(signals.worker_stopping, reason=reason)

@@ -59,6 +59,6 @@ class Site:
         return self.project.python(*arguments, settings=self.settings, **{"cwd": self.current} | options)
 
     def dispatch(self, name="shop.jobs.report"):
-        """By name, since this process does not have the site's code."""
+        """Dispatch by name, since this process does not have the site's code."""
         _, body = sealed(nothing.job())
         self.project.driver.push([Outgoing("default", body.replace(nothing.job().name, name))])

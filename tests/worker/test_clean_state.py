@@ -1,4 +1,4 @@
-"""Each job starts clean, in the surroundings of its dispatch."""
+"""Each job starts clean, with the context of its dispatch."""
 
 import pytest
 from django.urls import reverse

@@ -16,7 +16,7 @@ from tests.support.servers import wait_until
 
 
 @pytest.mark.needs("keeps_order")
-def test_a_job_that_kills_its_process_fails_after_its_budget_and_blocks_nothing(project, journal):
+def test_a_job_that_kills_its_process_fails_after_max_crashes_and_blocks_nothing(project, journal):
     dispatch_many(nothing.job(number) for number in range(200))
     dispatch_many([*map(Die, DEATHS), DieInHook(), call_exit.job(), *map(mark.job, range(20))])
 
@@ -151,12 +151,12 @@ def test_a_job_that_this_worker_lacks_waits_for_newer_code_and_then_fails_retrya
 
 
 @pytest.mark.stores("redis")
-def test_with_threads_a_crash_still_counts_if_a_sibling_kills_the_process_that_judges_it(project, journal):
+def test_with_threads_a_crash_still_counts_if_a_sibling_kills_the_process_that_handles_its_error(project, journal):
     dispatch_many(Die.options(max_crashes=1).job("segfault") for _ in range(8))
 
     project.drain("--threads", 4)
 
-    # Each may have shared one crash with others, which blames no one.
+    # Each job may also have crashed once beside other jobs, and that crash is not counted.
     assert max(Counter(entry["id"] for entry in journal.entries("started")).values()) <= 3
     assert list(FailedJob.objects.values_list("exception_type", flat=True)) == ["JobCrashed"] * 8
 
@@ -165,7 +165,7 @@ def test_with_threads_a_crash_still_counts_if_a_sibling_kills_the_process_that_j
 def test_with_threads_a_rescued_job_takes_an_empty_process_and_waits_for_no_long_job(project, journal):
     project.worker("--processes", 2, "--threads", 2)
     dispatch_many(map(held.job, "abcd"))
-    journal.wait_for("started", 4)  # So both processes are up.
+    journal.wait_for("started", 4)  # Now both processes are running.
     for gate in "abcd":
         journal.open_gate(gate)
     project.wait_until_empty()

@@ -75,7 +75,7 @@ def test_a_brokers_backlog_waits_for_the_database_and_other_jobs_go_on(project, 
 
 @pytest.mark.stores("sqlite")
 @pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
-def test_a_job_waits_for_any_alias_and_holds_up_no_other(project, journal, kind):
+def test_a_job_waits_for_any_alias_and_delays_no_other_job(project, journal, kind):
     server = own_database(project, kind, "other")
     server.stop()
     dispatch_many([write.job("other", "other"), write.job("default"), write_once.job("once")])
@@ -145,11 +145,11 @@ def test_a_worker_follows_a_failover_that_leaves_its_connections_read_only(proje
     journal.wait_for("ran", 2)
 
     execute(
-        "ALTER DATABASE project SET default_transaction_read_only = off",  # For new sessions.
+        "ALTER DATABASE project SET default_transaction_read_only = off",  # This affects only new sessions.
         "ALTER SYSTEM SET default_transaction_read_only = on",
         "SELECT pg_reload_conf()",
     )
-    write_once.dispatch("one try")  # On a connection that is now read-only too.
+    write_once.dispatch("one try")  # The worker's open connection is now read-only too.
     dispatch_many(
         [write.job("plain"), write.options(track=True).job("tracked"), write.options(atomic=True).job("atomic")]
     )

@@ -1,4 +1,4 @@
-"""A worker goes on when something other than a job's own code hangs."""
+"""A worker continues when something other than a job's own code hangs."""
 
 import pytest
 from django.db import transaction
@@ -7,7 +7,7 @@ from django_jobs.models import FailedJob, JobRecord
 from tests.sample.jobs.basic import held, mark
 from tests.support.servers import wait_until
 
-IMPATIENT = """
+SHORT_WAIT = """
 from django_jobs.worker.pool import executors
 executors._ANSWER_WITHIN = 3
 """
@@ -42,13 +42,13 @@ worker_started.connect(fork)
 
 @pytest.mark.stores("postgresql")
 @pytest.mark.parametrize("threads", [1, 2])
-def test_an_executor_that_hangs_before_its_job_starts_is_replaced_and_the_job_pays_nothing(project, journal, threads):
+def test_an_executor_that_hangs_before_its_job_starts_is_replaced_and_the_job_spends_no_try(project, journal, threads):
     ticket = held.options(track=True, tries=1, max_crashes=0).dispatch()
     journal.open_gate()
 
     with transaction.atomic():
         JobRecord.objects.select_for_update().get()
-        worker = project.worker("--threads", threads, settings=project.with_module(IMPATIENT))
+        worker = project.worker("--threads", threads, settings=project.with_module(SHORT_WAIT))
         worker.wait_for_output("stuck outside any job's code")
 
     ticket.wait(30)
@@ -69,7 +69,7 @@ def test_a_process_that_a_receiver_forks_does_not_keep_the_worker_from_stopping(
     assert worker.stop() == 0
 
 
-SLOW_TO_LOAD = f"""{IMPATIENT}
+SLOW_TO_LOAD = f"""{SHORT_WAIT}
 import time
 from django_jobs.core import loading
 find = loading.definition_of

@@ -16,7 +16,7 @@ from tests.support.stores import unavailable
 
 def test_jobs_that_outlast_many_leases_start_once(project, journal):
     project.configure(LEASE=4)
-    # On SQLite the job's transaction holds up every renewal, and must end within the lock's timeout.
+    # On SQLite the job's transaction delays every renewal, and must end within the lock's timeout.
     patient = project.with_database(OPTIONS={"timeout": 30}) if project.store == "sqlite" else {}
     workers = [project.worker("--processes", 2, settings=patient) for _ in range(2)]
 
@@ -97,13 +97,13 @@ def test_workers_with_wrong_clocks_steal_no_lease_and_run_nothing_early(project,
 
 
 @pytest.mark.needs("keeps_order")
-def test_jobs_claimed_ahead_do_not_hide_behind_a_slow_one(project, journal):
+def test_prefetched_jobs_do_not_wait_behind_a_slow_one(project, journal):
     quick = [nothing.job(number) for number in range(3000)]
     dispatch_many([*quick, mark.job("warm"), held.job(), *map(mark.job, range(10))])
     project.worker()
     journal.wait_for("started")
 
-    # What finished before it is acknowledged, and what is behind it goes back.
+    # The jobs before the slow one are acknowledged, and those behind it are requeued.
     wait_until(lambda: project.stats() == (10, 0, 1))
     project.worker()
 

@@ -28,7 +28,7 @@ def test_edits_are_picked_up_between_jobs_and_syntax_errors_are_survived(site, j
     jobs.write_text(JOBS)
     journal.wait_for("started")
 
-    # The same size and second, which Python's bytecode cache takes for no change.
+    # This edit keeps the file's size and second, so Python's bytecode cache sees no change.
     written = helper.stat().st_mtime_ns
     helper.write_text("VERSION = 2\n")
     os.utime(helper, ns=(written, written ^ 1))

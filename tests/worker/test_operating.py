@@ -1,4 +1,4 @@
-"""The flags that operators lean on."""
+"""The worker's flags for memory, health, JSON, processes, threads and stopping."""
 
 import json
 import signal
@@ -126,7 +126,7 @@ def test_with_threads_sync_and_async_jobs_run_side_by_side(project, journal):
     assert len({entry["loop"] for entry in arrivals if "loop" in entry}) == 1
 
 
-def test_a_job_held_up_by_a_blocked_event_loop_is_not_blamed(project, journal):
+def test_a_job_delayed_by_a_blocked_event_loop_is_not_blamed(project, journal):
     innocent_async.dispatch()
     project.worker("--threads", 2)
     journal.wait_for("started")
@@ -172,7 +172,7 @@ def test_a_worker_that_is_due_to_stop_waits_to_acknowledge_its_job(project, jour
     server.stop()
     journal.open_gate()
     worker.wait_for_output("done")
-    time.sleep(2)  # Longer than it would wait after a signal.
+    time.sleep(2)  # This is longer than the worker would wait after a signal.
     server.start()
 
     assert (worker.wait(), project.stats()) == (0, (0, 0, 0))

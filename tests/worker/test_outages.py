@@ -1,4 +1,4 @@
-"""A worker rides out whatever happens to its store, and no job pays for it."""
+"""A worker survives outages of its store, and no job spends a try on them."""
 
 import time
 
@@ -19,7 +19,7 @@ def durable_redis():
 
 
 def behind_proxy(project, servers):
-    """A proxy to the store, and the settings for a worker that goes through it."""
+    """Return a proxy to the store, and the settings for a worker that goes through it."""
     database, broker = stores.STORES[project.store]
     proxy = project.stack.enter_context(Proxy(servers.shared(broker or database).port))
     if not broker:
@@ -46,7 +46,7 @@ def restart_when_idle_and_before_an_ack(project, journal, server, changes):
     query.dispatch("after idling", gate="gate")
     began = journal.wait_for("ran", 2)[1]["at"]
 
-    # Once the running job has shown itself to be slow. Claimed ahead, the next would run during the outage.
+    # Wait until the running job counts as slow. A prefetched job would otherwise run during the outage.
     wait_until(lambda: time.time() > began + 0.5)
     query.dispatch("next in line")
     server.stop()
@@ -123,7 +123,7 @@ def test_work_resumes_after_connections_are_cut_and_after_a_stall(project, serve
     wait_until(lambda: worker.stderr.count("Cannot reach the queue") > outages, timeout=30, message="the deadline")
     proxy.resume()
     project.wait_until_empty()
-    # A claim that the stall held back must find nothing, or its job would wait out a lease.
+    # A claim that the stall delayed must find nothing, or its job would wait for the lease to expire.
     wait_until(lambda: not proxy.has_abandoned_connections)
     mark.dispatch("stalled")
 

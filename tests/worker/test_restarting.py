@@ -25,7 +25,7 @@ def wait_for_starts(worker, count):
 def test_a_restart_follows_a_swapped_symlink_and_keeps_the_process_id(project, journal, style):
     site = Site(project)
     first = site.release(1, helper_in="lib")
-    # As a process manager leaves it: only the full paths, if any, show the link.
+    # Under a process manager, only full paths can show the link.
     base, cwd = (first, first) if style == "resolved" else (site.current, site.root)
     swap_python = ["sh", "-c", f'shift; unset PWD; exec {base}/venv/bin/python "$@"', "sh"]
     script = "manage.py" if style == "resolved" else base / "manage.py"
@@ -82,7 +82,7 @@ def test_a_restart_that_cannot_happen_says_why(project):
 
 
 @pytest.mark.stores("postgresql", "mariadb")
-def test_a_worker_that_starts_cut_off_neither_misses_nor_invents_a_restart(project, servers, journal):
+def test_a_worker_that_starts_without_its_database_restarts_only_for_a_new_request(project, servers, journal):
     def start_cut_off():
         proxy = project.stack.enter_context(Proxy(connections["default"].settings_dict["PORT"]))
         proxy.stall()

@@ -22,7 +22,7 @@ def test_sigterm_to_every_process_lets_the_running_job_finish_and_starts_no_more
     assert (project.stats(), Worker.objects.count()) == ((1, 0, 0), 0)
 
 
-def test_stopping_at_full_speed_repeats_and_strands_nothing(project, journal):
+def test_stopping_at_full_speed_repeats_no_job_and_leaves_none_leased(project, journal):
     dispatch_many(map(mark.job, range(20_000)))
     worker = project.worker("--processes", 2)
     journal.wait_for("ran", 500)

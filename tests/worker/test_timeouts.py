@@ -94,7 +94,7 @@ def test_with_threads_a_job_frozen_by_its_sibling_is_not_blamed(project, journal
 
 
 @pytest.mark.stores("sqlite")
-def test_a_handler_behind_async_middleware_unwinds(project, journal):
+def test_a_handler_behind_async_middleware_is_interrupted_and_cleans_up(project, journal):
     hang_behind_async_middleware.dispatch()
     project.drain()
     assert (len(journal.entries("unwound")), FailedJob.objects.get().exception_type) == (1, "JobTimeout")

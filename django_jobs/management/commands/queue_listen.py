@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from django_jobs.management.work_flags import WorkCommand, worker_config
-from django_jobs.worker.reloading.listener import Listener
+from django_jobs.worker.reloading.reloader import Reloader
 
 
 class Command(WorkCommand):
@@ -14,4 +14,4 @@ class Command(WorkCommand):
         worker_config(options)  # No edit would cure a bad flag.
         if not self.owns_process:
             raise CommandError("queue_listen repeats its own command line, so run it as: manage.py queue_listen")
-        Listener(self.chosen_output(options)).run()
+        Reloader(self.chosen_output(options)).run()

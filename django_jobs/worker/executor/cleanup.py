@@ -35,7 +35,7 @@ def changes_session(sql: object) -> bool:
 
 
 class ConnectionCleanup:
-    """Looks after the connections of the thread that creates it."""
+    """Manages the connections of the thread that creates it."""
 
     def __init__(self) -> None:
         self._aliases = connections.settings
@@ -50,7 +50,7 @@ class ConnectionCleanup:
         self._dialects = [dialect_of(connection) for connection in self._connections if is_supported(connection)]
         for dialect in self._dialects:
             dialect.prepare_for_jobs()
-        # A pool's connections go back after every job, or other threads would starve.
+        # A pool's connections are returned after every job, or other threads would get none.
         self._pooled = [each for each in self._connections if each.settings_dict["OPTIONS"].get("pool")]
         for connection in self._connections:
             if self._watch_statement not in connection.execute_wrappers:

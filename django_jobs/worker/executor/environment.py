@@ -1,4 +1,4 @@
-"""Publishes a job's deadline, and stops the job when the supervisor says so."""
+"""Writes a job's deadline to the status table, and stops the job when the supervisor says so."""
 
 import asyncio
 import ctypes
@@ -53,7 +53,7 @@ class WorkerEnvironment(Environment):
         self._interruption: Interruption | None = None
         self._task: asyncio.Task[Any] | None = None
         self._is_on_loop = self._was_forced = self._may_be_pending = False
-        # A signal also breaks a blocking call, but only the main thread can take one.
+        # A signal also breaks a blocking call, but only the main thread can receive one.
         is_main_thread = threading.current_thread() is threading.main_thread()
         self._signal = getattr(signal, "SIGUSR2", None) if is_main_thread else None
         if self._signal:
@@ -96,7 +96,7 @@ class WorkerEnvironment(Environment):
                 if self._may_be_pending:
                     _withdraw_pending_exception()
                     self._may_be_pending = False
-            # An exception that is forced into a thread can land anywhere. Only a task's cancellation is safe.
+            # An exception that is forced into a thread can be raised at any line. Only a task's cancellation is safe.
             self.is_tainted |= self._is_alone or self._was_forced
         return self._interruption
 

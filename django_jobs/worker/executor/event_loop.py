@@ -1,4 +1,4 @@
-"""One event loop for all of an executor's async jobs, so that they run side by side and can share clients."""
+"""One event loop for all of an executor's async jobs, so that they run concurrently and can share clients."""
 
 import asyncio
 import os
@@ -30,8 +30,8 @@ def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def run_on_shared_loop(function: Callable[[], Awaitable[Any]]) -> Any:
-    """The calling thread waits, and runs the job's sync_to_async calls, so the async ORM uses its connections."""
-    # What asgiref sets in an ASGI server's sync threads. Without it, each call would start a loop of its own.
+    """Wait for the function, and run its sync_to_async calls, so the async ORM uses this thread's connections."""
+    # asgiref sets these in an ASGI server's sync threads. Without them, each call would start a new loop.
     SyncToAsync.threadlocal.main_event_loop = shared_loop()
     SyncToAsync.threadlocal.main_event_loop_pid = os.getpid()
     return async_to_sync(function)()

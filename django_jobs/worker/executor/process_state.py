@@ -23,9 +23,9 @@ class ProcessState:
     """The state that all threads share, as it was before the first job. Create it on the main thread."""
 
     def __init__(self) -> None:
-        self.is_spoiled = False  # Something could not be put back, so the process must be replaced.
+        self.is_spoiled = False  # Something could not be restored, so the process must be replaced.
         self._busy_threads = 0
-        self._lock = threading.Lock()  # Keeps a batch from starting during a restore.
+        self._lock = threading.Lock()  # This keeps a job from starting during a restore.
         self._has_finished_a_job = False
         self._directory = _current_directory()
         self._umask = os.umask(0o077)

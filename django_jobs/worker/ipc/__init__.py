@@ -1,1 +1,1 @@
-"""What a supervisor and its executors share."""
+"""How a supervisor and its executors communicate."""

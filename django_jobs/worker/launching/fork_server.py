@@ -25,7 +25,7 @@ _REQUEST_TIMEOUT = 30
 
 
 class ForkServer:
-    """Its channel delivers an Exit for each executor that ends."""
+    """The server's channel delivers an Exit for each executor that ends."""
 
     def __init__(self, pid: int, sock: socket.socket, wait: Callable[[], object]) -> None:
         self.channel = Channel(sock, blocking=False)

@@ -13,8 +13,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NamedTuple, NoReturn
 
-from django_jobs.private_apis import forget_exit_hooks
-from django_jobs.worker.exiting import exit_forked_process
+from django_jobs.private_apis import forget_exit_hooks, join_threads
+from django_jobs.worker.exiting import exit_without_waiting
 from django_jobs.worker.groups import ignore_stop_signals, kill_group
 from django_jobs.worker.ipc.channel import Channel
 from django_jobs.worker.ipc.status_table import StatusTable
@@ -53,7 +53,8 @@ def run_copied_server(startup: Startup, status_table: StatusTable, requests: soc
         process_index, sockets = _Server(requests, startup.config.threads).serve()
         forget_exit_hooks()  # They clean up things that the supervisor and the other executors still use.
         run_executor(startup, status_table, process_index, sockets, has_project=True)
-        exit_forked_process()
+        join_threads()
+        exit_without_waiting()
     except Exception:
         logger.exception("A process of this worker has failed.")
     finally:
@@ -74,7 +75,7 @@ def _import_without_settings(modules: list[str]) -> None:
 
 
 class _Server:
-    """It has a process group of its own, so it survives a kill of the supervisor's group and can end the executors."""
+    """The server has its own process group, so it survives a kill of the supervisor's and can end the executors."""
 
     def __init__(self, requests: socket.socket, threads: int) -> None:
         self._channel = Channel(requests, blocking=True)

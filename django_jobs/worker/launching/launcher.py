@@ -10,9 +10,9 @@ from django_jobs.drivers import get_driver
 from django_jobs.worker.config import CAN_FORK_SAFELY, WorkerConfig
 from django_jobs.worker.ipc.channel import Channel
 from django_jobs.worker.ipc.status_table import StatusTable
+from django_jobs.worker.launching.code_coverage import coverage_options
 from django_jobs.worker.launching.fork_server import ForkServer
 from django_jobs.worker.launching.forking import Exit
-from django_jobs.worker.launching.measuring import coverage_options
 from django_jobs.worker.launching.preloading import preload
 from django_jobs.worker.launching.project import Project
 from django_jobs.worker.launching.startup import Startup, run_spawned_executor

@@ -14,7 +14,7 @@ from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.groups import ignore_stop_signals, leave_group
 from django_jobs.worker.ipc.channel import Channel
 from django_jobs.worker.ipc.status_table import StatusTable
-from django_jobs.worker.launching.measuring import start_coverage
+from django_jobs.worker.launching.code_coverage import start_coverage
 from django_jobs.worker.launching.project import Project
 from django_jobs.worker.reporting.json_logs import log_as_json
 from django_jobs.worker.reporting.log_handlers import limit_waits_for_streams

@@ -1,1 +1,1 @@
-"""What every worker does beside running jobs: the maintenance tasks, and saying that it is alive."""
+"""A worker's periodic tasks, such as its heartbeat, rescuing jobs and pruning."""

@@ -1,10 +1,8 @@
-"""What a worker is doing at one moment, for its row in the workers table."""
+"""A snapshot of what a worker is doing, for its row in the workers table."""
 
-import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django_jobs.core.envelope import identify
-from django_jobs.worker.memory import total_resident_mib
 from django_jobs.worker.pool.pool import Pool
 
 MOST_LISTED = 100
@@ -14,29 +12,17 @@ class Running(NamedTuple):
     id: str
     name: str
     queue: str
-    since: float  # By time.monotonic().
+    since: float  # From time.monotonic(). This is when the job was assigned, at most 0.1 s before it started.
 
 
 class Activity(NamedTuple):
-    executors: tuple[int, ...] = ()  # Their process ids.
+    pids: tuple[int, ...] = ()  # The executors' process ids.
     running: tuple[Running, ...] = ()
     is_stopping: bool = False
 
     @classmethod
     def of(cls, pool: Pool, *, is_stopping: bool) -> "Activity":
-        """Only the supervisor's loop may read the pool. The jobs that have run longest are listed."""
+        """List the jobs that have run longest. Call this on the main thread, since no other may read the pool."""
         threads = sorted(pool.busy_threads(), key=lambda thread: thread.handed_at)[:MOST_LISTED]
-        # A job starts within a tenth of a second of being handed out, or not at all.
-        running = [
-            Running(*identify(job.body), job.queue, thread.handed_at) for thread in threads if (job := thread.running)
-        ]
+        running = [Running(*identify(job.body), job.queue, each.handed_at) for each in threads if (job := each.running)]
         return cls(tuple(each.pid for each in pool.executors.values() if each.pid), tuple(running), is_stopping)
-
-    def memory(self) -> int:
-        return round(total_resident_mib([os.getpid(), *self.executors]))
-
-    def listed(self, clock_offset: float) -> list[dict[str, Any]]:
-        return [
-            {"id": job.id, "name": job.name, "queue": job.queue, "started_at": round(job.since * 1000 + clock_offset)}
-            for job in self.running
-        ]

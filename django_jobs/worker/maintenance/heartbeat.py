@@ -1,4 +1,4 @@
-"""Which workers are alive, and which queues none of them serves."""
+"""Keeps a worker's row in the workers table up to date, and finds the queues that no worker serves."""
 
 import os
 import secrets
@@ -15,6 +15,7 @@ from django_jobs.models import Worker
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.controls import live_workers
 from django_jobs.worker.maintenance.activity import Activity
+from django_jobs.worker.memory import resident_mib
 
 REFRESH_EVERY = 2
 
@@ -24,32 +25,36 @@ class Heartbeat:
         self.id = secrets.token_hex(16)
         self.config = config
         self.activity = Activity()
-        self._announced: Activity | None = None
+        self._reported: Activity | None = None
 
     def refresh(self) -> None:
-        """Between heartbeats, which are enough for an idle worker."""
-        if self.activity.running or self.activity != self._announced:
-            self.announce()
+        """Send an extra heartbeat if the worker is busy or has changed."""
+        if self.activity.running or self.activity != self._reported:
+            self.beat()
 
-    def announce(self) -> None:
+    def beat(self) -> None:
         activity = self.activity
+        offset = self._clock_offset() if activity.running else 0
         details = {
-            "processes": len(activity.executors),
+            "processes": len(activity.pids),
             "lease": get_settings().lease,
             "threads": self.config.threads,
-            "memory": activity.memory(),
+            "memory": round(sum(map(resident_mib, [os.getpid(), *activity.pids]))),
             "stopping": activity.is_stopping,
-            "running": activity.listed(self._clock_offset()) if activity.running else [],
+            "running": [
+                {"id": job.id, "name": job.name, "queue": job.queue, "started_at": round(job.since * 1000 + offset)}
+                for job in activity.running
+            ],
         }
-        transact(lambda: self._announce(details))
-        self._announced = activity
+        transact(lambda: self._write_row(details))
+        self._reported = activity
 
     def _clock_offset(self) -> float:
-        """Milliseconds from time.monotonic() to the database's clock."""
+        """Return the milliseconds from time.monotonic() to the database's clock."""
         with translate_errors() as dialect:
             return dialect.read_clock() - monotonic() * 1000
 
-    def _announce(self, details: dict[str, Any]) -> None:
+    def _write_row(self, details: dict[str, Any]) -> None:
         alive_until = store_now(get_settings().lease)
         if not Worker.objects.filter(id=self.id).update(alive_until=alive_until, details=details):
             Worker.objects.filter(alive_until__lt=store_now(-3600)).delete()
@@ -64,7 +69,7 @@ class Heartbeat:
                 details=details,
             )
 
-    def withdraw(self) -> None:
+    def remove(self) -> None:
         transact(Worker.objects.filter(id=self.id).delete)
 
 

@@ -28,9 +28,9 @@ _MOST_IN_OUTBOX = 5000
 _HEAD_LENGTH = 400  # This much of an envelope holds its id and name.
 
 
-class _Watch(NamedTuple):
+class _Observation(NamedTuple):
     began_at: float  # By time.monotonic().
-    served_until: int  # Every message that was due before this time had left the queue, at each look since then.
+    served_until: int  # Every message that was due before this time had left the queue, at each check since then.
 
 
 class LostMessages:
@@ -39,7 +39,7 @@ class LostMessages:
         self._driver = fetcher.driver
         self._queues = queues
         self._claimed_before: set[Message] = set()
-        self._watches: dict[str, _Watch] = {}
+        self._observations: dict[str, _Observation] = {}
 
     def report_claimed(self) -> None:
         """Report the jobs that this worker also had at the last call. Quick jobs cost nothing."""
@@ -47,23 +47,23 @@ class LostMessages:
         self._claimed_before = claimed
         mark_seen([envelope.identify(message.body)[0] for message in claimed & before])
 
-    def look(self) -> None:
+    def check(self) -> None:
         # After an error the wait begins again, because other workers may have been unable to report their jobs.
-        earlier, self._watches = self._watches, {}
+        earlier, self._observations = self._observations, {}
         margin = round(self._driver.lease * 500)
         with translate_errors() as dialect:
             now = dialect.read_clock()
             queues = list(queues_with_jobs_unseen_since(self._driver.name, self._queues, now - margin))
-        watches = {}
+        observations = {}
         for queue in queues:
             if (served_until := self._served_until(queue, now)) is None:
                 continue
-            began_at, lowest = earlier.get(queue, _Watch(monotonic(), served_until))
-            watches[queue] = _Watch(began_at, min(lowest, served_until))
+            began_at, lowest = earlier.get(queue, _Observation(monotonic(), served_until))
+            observations[queue] = _Observation(began_at, min(lowest, served_until))
             is_time = monotonic() > began_at + _LEASES_TO_WAIT * self._driver.lease
-            if is_time and not self._resend(queue, watches[queue].served_until - margin):
-                del watches[queue]
-        self._watches = watches
+            if is_time and not self._resend(queue, observations[queue].served_until - margin):
+                del observations[queue]
+        self._observations = observations
 
     def _served_until(self, queue: str, now: int) -> int | None:
         """Return when the oldest waiting message was due, or None if the broker cannot say."""

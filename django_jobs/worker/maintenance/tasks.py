@@ -5,12 +5,14 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 
 from django_jobs.db.sessions import SupervisorSession
 from django_jobs.dispatching.outbox import get_outbox
 from django_jobs.drivers.base import Driver
 from django_jobs.drivers.environments import record_database_name
+from django_jobs.lifecycle.announcing import run_receivers
 from django_jobs.lifecycle.features import sweep_features
 from django_jobs.lifecycle.pruning import prune_some
 from django_jobs.worker.config import WorkerConfig
@@ -28,6 +30,8 @@ logger = logging.getLogger("django_jobs.worker")
 _RELAY_FOR = 1.0  # After this many seconds of relaying the outbox, the other tasks get a turn.
 _WAIT_FOR_USER_CODE = 2.0
 
+CallLater = Callable[[Callable[[], None]], object]
+
 
 @dataclass
 class MaintenanceTask:
@@ -35,7 +39,7 @@ class MaintenanceTask:
     every: float
     work: Callable[[], object]  # Returns True if it has more to do at once.
     at_exit: Callable[[], object] | None = None
-    runs_user_code: bool = False  # It then gets a thread of its own, since that code may take any time.
+    runs_user_code: bool = False  # Such a task gets its own thread, since that code may take any time.
 
     def __post_init__(self) -> None:
         self.outage = Outage(self.activity)
@@ -70,6 +74,7 @@ class Maintenance:
         heartbeat: Heartbeat,
         restarts: RestartWatch,
         wake: Callable[[], None],
+        extra_tasks: list[MaintenanceTask],
     ) -> None:
         self.config = config
         self.is_worker_idle = False
@@ -86,45 +91,43 @@ class Maintenance:
         self._stores: list[Driver] = [driver]
         self._tasks = [
             MaintenanceTask("rescue jobs", driver.lease / 20, self._rescue),
-            MaintenanceTask("read pauses and restarts", 1, lambda: self.obey(read_orders())),
-            MaintenanceTask("report this worker's state", driver.lease / 3, heartbeat.announce, heartbeat.withdraw),
+            MaintenanceTask("read pauses and restarts", 1, lambda: self.apply_orders(read_orders())),
+            MaintenanceTask("report this worker's state", driver.lease / 3, heartbeat.beat, heartbeat.remove),
             MaintenanceTask("report what this worker is doing", REFRESH_EVERY, heartbeat.refresh),
             MaintenanceTask("watch the database's clock", 2, ClockWatch().check),
-            MaintenanceTask("look over the limits", 1, sweep_features),
-            MaintenanceTask("prune what messages left behind", 3600, lambda: driver.prune(config.queues) > 0),
+            MaintenanceTask("check limits and unique jobs", 1, sweep_features),
+            MaintenanceTask("prune the driver's unused data", 3600, lambda: driver.prune(config.queues) > 0),
             MaintenanceTask("prune finished jobs' records", 60, lambda: prune_some() > 0),
         ]
         if not driver.joins_transactions:
             self._stores.insert(0, get_outbox(config.connection).rows)
             self._tasks.insert(0, MaintenanceTask("relay the outbox", min(1, config.sleep), self._relay))
             lost = LostMessages(fetcher, config.queues)
-            self._tasks.append(MaintenanceTask("report the jobs that it has", driver.lease / 4, lost.report_claimed))
-            self._tasks.append(MaintenanceTask("look for lost messages", driver.lease / 3, lost.look))
+            self._tasks.append(MaintenanceTask("report this worker's jobs", driver.lease / 4, lost.report_claimed))
+            self._tasks.append(MaintenanceTask("look for lost messages", driver.lease / 3, lost.check))
             self._tasks.append(MaintenanceTask("record the database's name", 600, record_database_name))
         if config.stop_when_empty or config.once:
             self._tasks.append(MaintenanceTask("see whether the queues are empty", 0.05, self._stop_if_empty))
+        self._tasks += extra_tasks
 
-    def add(self, task: MaintenanceTask) -> None:
-        self._tasks.append(task)
-
-    def start(self) -> None:
+    def start(self, call_later: CallLater) -> None:
         shared = [task for task in self._tasks if not task.runs_user_code]
         for tasks in (shared, *([task] for task in self._tasks if task.runs_user_code)):
-            self._threads.append(
-                threading.Thread(target=self._serve, args=[tasks], name="jobs-maintenance", daemon=True)
-            )
+            serve = partial(self._serve, tasks, call_later)
+            self._threads.append(threading.Thread(target=serve, name="jobs-maintenance", daemon=True))
             self._threads[-1].start()
 
-    def wind_up(self) -> None:
+    def stop(self) -> None:
         self._closing.set()
 
-    def wait(self, patience: float) -> None:
+    def wait(self, timeout: float) -> None:
         shared, *others = self._threads
-        shared.join(patience)
+        shared.join(timeout)
         for thread in others:
             thread.join(_WAIT_FOR_USER_CODE)
 
-    def _serve(self, tasks: list[MaintenanceTask]) -> None:
+    def _serve(self, tasks: list[MaintenanceTask], call_later: CallLater) -> None:
+        run_receivers.set(call_later)  # A task may cancel a job, and a slow job_discarded receiver must not delay it.
         session = SupervisorSession()
         while not self._closing.wait(min(task.due_at for task in tasks) - monotonic()):
             for task in tasks:
@@ -134,14 +137,14 @@ class Maintenance:
             task.finish(session)
         session.close()
 
-    def obey(self, orders: Orders) -> None:
+    def apply_orders(self, orders: Orders) -> None:
         self._active = tuple(
             queue for queue in self.config.queues if (self.config.connection, queue) not in orders.paused
         )
         self._fetcher.serve_only(self._active)
         self.cancelled = orders.cancelled
         if self._restarts.is_new(orders.restart) or self._heartbeat.id in orders.restarting:
-            self._stop(StopReason.RESTART)
+            self._stop_worker(StopReason.RESTART)
 
     def _rescue(self) -> None:
         if self._fetcher.outage.since is not None:
@@ -157,9 +160,9 @@ class Maintenance:
     def _stop_if_empty(self) -> None:
         if any(task.runs_user_code and not task.due_at for task in self._tasks):
             return  # The scheduler may be about to dispatch a job.
-        # Twice, since a job that ends elsewhere may dispatch to a queue that was just counted.
+        # Count twice, since a job that ends elsewhere may dispatch to a queue that was just counted.
         if self.is_worker_idle and self._is_empty() and self._is_empty() and self._fetcher.is_empty_handed:
-            self._stop(StopReason.EMPTY)
+            self._stop_worker(StopReason.EMPTY)
 
     def _is_empty(self) -> bool:
         if sweep_features():
@@ -168,6 +171,6 @@ class Maintenance:
         # --once does not wait for other workers' jobs.
         return not any(count.ready or (count.reserved and not self.config.once) for count in counts)
 
-    def _stop(self, reason: StopReason) -> None:
+    def _stop_worker(self, reason: StopReason) -> None:
         self._stop_control.stop(reason)
         self._wake_supervisor()

@@ -1,1 +1,1 @@
-"""The supervisor's side of its executors: who holds which job, and what became of it."""
+"""Tracks which executor has which job, and how each job ended. Only the supervisor's main thread uses it."""

@@ -10,7 +10,7 @@ from django_jobs.worker.ipc.protocol import Reason
 class Evidence(NamedTuple):
     """What the supervisor knows about a job that was running when its executor ended."""
 
-    history: History  # From before this run. If it was_witnessed, only the job's error handling was running.
+    history: History  # From before this run. If history.was_witnessed, only the job's error handling was running.
     ran_for: float
     death: str | None  # How the executor died, or None if the supervisor killed it.
     stop_reason: Reason | None = None  # Why the supervisor had told this job to stop, if it had.
@@ -27,10 +27,10 @@ class Requeue(Enum):
 
 
 def blame(evidence: Evidence) -> History | Requeue:
-    """Return how to requeue an innocent job, or the history with which a new executor handles a guilty job's error."""
+    """Return how to requeue the job. If it is to blame, return a history, for a new executor to handle the error."""
     history = evidence.history
     if history.was_witnessed and not evidence.was_alone and evidence.stop_reason is None:
-        return history  # Another job cut its error handling short. The earlier fault must still be counted.
+        return history  # Another job interrupted its error handling. The earlier fault must still be counted.
     starts = history.unended_starts + bool(history.death)
 
     if evidence.death is not None:

@@ -2,30 +2,30 @@ from collections.abc import Iterable
 
 from django_jobs.worker.ipc.status_table import LARGEST_BATCH
 
-# A worker thread gets this much work at once, and as much again is claimed ahead for it.
-BATCH_SECONDS = 0.020
-_MEMORY = 16  # The past weighs as much as this many jobs.
+# A worker thread gets this much work at once, and the same amount is prefetched for it.
+ASSIGNMENT_SECONDS = 0.020
+_WEIGHT_OF_PAST = 16  # In the mean run time, all earlier jobs count as this many.
 
 
 class PrefetchSize:
-    """How many jobs make a batch, judged from how long they have been taking."""
+    """Decides how many jobs to assign to a thread at once, from their recent run times."""
 
     def __init__(self) -> None:
         self._mean = 0.0
         self._seen = 0
         self.batch_size = 1
-        self.ahead = 0  # For each busy worker thread. Nothing, when jobs are slow.
+        self.ahead = 0  # How many jobs to prefetch for each busy thread. It is 0 when jobs are slow.
 
     def record(self, count: int, seconds: float) -> None:
-        past = min(self._seen, _MEMORY)
+        past = min(self._seen, _WEIGHT_OF_PAST)
         self._mean = (self._mean * past + seconds) / (past + count)
         self._seen += count
-        # Never more than have been seen: one quick job says little about the next five hundred.
-        self.ahead = min(int(BATCH_SECONDS / self._mean), self._seen, 2 * LARGEST_BATCH)
+        # Prefetch no more jobs than have run so far, because one quick job says little about the next ones.
+        self.ahead = min(int(ASSIGNMENT_SECONDS / self._mean), self._seen, 2 * LARGEST_BATCH)
         self.batch_size = max(1, min(self.ahead, LARGEST_BATCH))
 
     def soon_free(self, busy_for: Iterable[float]) -> int:
         """Estimate how many busy threads are about to finish. Threads that are overdue do not count."""
         if not self._seen or self.ahead:
             return 0
-        return int(sum(seconds < 2 * self._mean for seconds in busy_for) * BATCH_SECONDS / self._mean)
+        return int(sum(seconds < 2 * self._mean for seconds in busy_for) * ASSIGNMENT_SECONDS / self._mean)

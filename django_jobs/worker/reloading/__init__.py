@@ -1,1 +1,1 @@
-"""Gets a worker onto new code: queue_restart and queue_listen."""
+"""Restarts a worker on new code, for queue_restart and queue_listen."""

@@ -9,10 +9,10 @@ from pathlib import Path
 
 
 class ReleaseLinks:
-    """The links that lead to a directory or to its parents. Build it at start, while they still do."""
+    """The links that lead to a directory or to its parents. Find them at start, before a deploy changes them."""
 
     def __init__(self, directory: Path, named_paths: Iterable[str]) -> None:
-        self.doubts: list[str] = []
+        self.warnings: list[str] = []
         self._links: list[tuple[Path, Path]] = []  # Target and link, deepest target first.
         named = [part for path in map(Path, named_paths) if path.is_absolute() for part in (path, *path.parents)]
         named = [path for path in named if os.path.islink(path)]
@@ -23,7 +23,7 @@ class ReleaseLinks:
             if len(chosen) == 1:
                 self._links.append((target, chosen[0]))
             elif chosen:
-                self.doubts.append(
+                self.warnings.append(
                     f"Several links lead to {target}: {', '.join(map(str, chosen))}. For queue_restart to follow "
                     "one, start the worker by a full path through it."
                 )
@@ -37,7 +37,7 @@ class ReleaseLinks:
 
 
 def _looks_like_a_deploy(link: Path, target: Path) -> bool:
-    """current -> anything, live -> releases/2 or shop -> shop-2."""
+    """Recognize links such as current -> anything, live -> releases/2 and shop -> shop-2."""
     is_versioned = link.parent == target.parent and target.name.startswith(link.name)
     return link.name == "current" or link.parent == target.parent.parent or is_versioned
 
@@ -48,7 +48,7 @@ def _leading_to(target: Path, links: list[Path]) -> list[Path]:
 
 def _links_in(directory: Path) -> Iterator[Path]:
     with suppress(OSError):
-        # Where anyone can make a link, anyone could choose the code that runs next.
+        # Skip a directory that anyone can write to, or any user could choose the code that runs next.
         if not directory.stat().st_mode & stat.S_IWOTH:
             with os.scandir(directory) as entries:
                 yield from sorted(Path(entry.path) for entry in entries if entry.is_symlink())

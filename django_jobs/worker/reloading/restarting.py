@@ -11,7 +11,7 @@ from django_jobs.exceptions import JobsError
 from django_jobs.worker.controls import restart_age
 from django_jobs.worker.reloading.releases import ReleaseLinks
 
-# What a worker hands to its successor.
+# A worker passes these variables to its replacement: the request that it has obeyed, and the directory to run in.
 _OBEYED = "DJANGO_JOBS_RESTART"
 _DIRECTORY = "DJANGO_JOBS_DIRECTORY"
 
@@ -25,17 +25,17 @@ class RestartWatch:
 
     def is_new(self, request: int) -> bool:
         if self.latest is None:
-            is_new = bool(request) and self._came_after_the_code()
+            is_new = bool(request) and self._is_newer_than_the_code()
         else:
             is_new = request not in (0, self.latest)
         self.latest = request
         return is_new
 
-    def _came_after_the_code(self) -> bool:
-        """The first look may come long after the start, if the database was down. In doubt, restarting is safe."""
+    def _is_newer_than_the_code(self) -> bool:
+        """Return whether the request is newer than the loaded code. If a slow database leaves that unclear, say yes."""
         for _ in range(3):
             asked_at, age, answered_at = monotonic(), restart_age(), monotonic()
-            if not asked_at <= self._code_loaded_at + age < answered_at:  # Or else a slow answer has left it open.
+            if not asked_at <= self._code_loaded_at + age < answered_at:  # The answer is certain.
                 break
         return 0 <= age < answered_at - self._code_loaded_at
 
@@ -49,29 +49,29 @@ class Invocation:
         if obeyed and hasattr(os, "WNOHANG"):
             with suppress(ChildProcessError):
                 os.waitpid(-1, os.WNOHANG)  # Reap multiprocessing's resource tracker, which exits at the exec.
-        self.environment = first_environment()
+        self.environment = original_environ()
         command = [sys.executable, *sys.orig_argv[1:]]
         paths = {name: self.environment[name] for name in _PATH_VARIABLES if name in self.environment}
         named = [directory, *(word.rpartition("=")[2] for word in command[1:]), sys.executable]
         named += os.pathsep.join(paths.values()).split(os.pathsep)
         links = ReleaseLinks(Path.cwd(), named)
-        self.doubts = links.doubts
+        self.warnings = links.warnings
         self.directory = directory or links.unresolve(os.getcwd())
         self.command = [links.unresolve(word) for word in command]
         self.environment |= {name: links.unresolve(value) for name, value in paths.items()}
 
-    def repeat(self) -> NoReturn:
+    def restart(self) -> NoReturn:
         """Replace this process with a new run of the same command. Run the exit hooks first."""
-        handed_over = {_OBEYED: str(self.watch.latest), _DIRECTORY: self.directory, "PWD": self.directory}
+        variables = {_OBEYED: str(self.watch.latest), _DIRECTORY: self.directory, "PWD": self.directory}
         try:
             os.chdir(self.directory)
-            os.execve(self.command[0], self.command, self.environment | handed_over)
+            os.execve(self.command[0], self.command, self.environment | variables)
         except OSError as error:
             raise JobsError(f"Cannot restart as {self.command[0]} in {self.directory}: {error.strerror}.") from None
 
 
-def first_environment() -> dict[str, str]:
-    """Without what the old code has added, such as the values of an old .env file. Only Linux keeps it."""
+def original_environ() -> dict[str, str]:
+    """Return the variables that the process started with, without those from an old .env file. Linux keeps them."""
     with suppress(OSError):
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")[:-1]
         if entries and all(entry.find("=") > 0 for entry in entries):  # setproctitle overwrites it.

@@ -1,4 +1,4 @@
-"""The project's own files, whether or not anything has imported them yet."""
+"""Finds the project's own source files, including those that nothing has imported yet."""
 
 import os
 import site

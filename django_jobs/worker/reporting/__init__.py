@@ -1,1 +1,1 @@
-"""What a worker tells its terminal and its process manager."""
+"""A worker's output, log handling and health file."""

@@ -8,7 +8,7 @@ from django_jobs.worker.reporting.background import Background
 
 
 class HealthFile:
-    """Its age shows that the supervisor's loop is running. Its text says whether the queue can be reached."""
+    """The file's age shows that the supervisor's loop is running. Its text says whether the queue can be reached."""
 
     def __init__(self, path: str) -> None:
         self._path = Path(path).absolute()
@@ -28,9 +28,9 @@ class HealthFile:
 
     def _write(self) -> None:
         # Replace the file in one step, so that a probe never reads half of it.
-        draft = self._path.with_name(f".{self._path.name}.{os.getpid()}")
-        draft.write_text(self._text)
-        draft.replace(self._path)
+        temporary = self._path.with_name(f".{self._path.name}.{os.getpid()}")
+        temporary.write_text(self._text)
+        temporary.replace(self._path)
 
     def refresh(self, now: float, is_ready: bool) -> None:
         text = "ready\n" if is_ready else "waiting\n"

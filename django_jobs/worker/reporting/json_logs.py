@@ -1,4 +1,4 @@
-"""For --json: turns into JSON what Python and Django would print as text. A project's own handlers are left alone."""
+"""For --json, formats as JSON what Python and Django would print as text. A project's handlers are unchanged."""
 
 import io
 import json
@@ -38,7 +38,7 @@ def log_as_json() -> None:
 
 
 class JsonErrors(io.StringIO):
-    """A command's standard error, which gets the system checks' findings and the error that ends it."""
+    """A command's standard error, which gets the messages of the system checks and any fatal error."""
 
     def write(self, text: str) -> int:
         return sys.stderr.write(json_line("error", message=text.strip()))

@@ -17,32 +17,32 @@ class BackgroundLogging:
     """Gives each of the supervisor's handlers a thread, so that a slow handler does not delay the others."""
 
     def __init__(self) -> None:
-        self._diversions: dict[logging.Handler, _Diversion] = {}
+        self._filters: dict[logging.Handler, _BackgroundFilter] = {}
 
     @property
     def is_idle(self) -> bool:
-        return all(diversion.background.is_idle for diversion in list(self._diversions.values()))
+        return all(log_filter.background.is_idle for log_filter in list(self._filters.values()))
 
-    def divert_new_handlers(self) -> None:
-        for handler in all_log_handlers() - self._diversions.keys():
-            self._diversions[handler] = _Diversion(handler)
-            handler.addFilter(self._diversions[handler])
+    def attach_to_new_handlers(self) -> None:
+        for handler in all_log_handlers() - self._filters.keys():
+            self._filters[handler] = _BackgroundFilter(handler)
+            handler.addFilter(self._filters[handler])
 
     def close(self) -> None:
-        for handler, diversion in list(self._diversions.items()):
-            if diversion.background.is_idle:  # A handler that is stuck would block whoever logs next.
-                handler.removeFilter(diversion)
-                diversion.background.close()
+        for handler, log_filter in list(self._filters.items()):
+            if log_filter.background.is_idle:  # A handler that is stuck would block whoever logs next.
+                handler.removeFilter(log_filter)
+                log_filter.background.close()
 
 
 def limit_waits_for_streams() -> None:
     """Keep an executor's own log records from blocking it. A job would be blamed for that, as if it had hung."""
     for handler in all_log_handlers():
         if isinstance(handler, logging.StreamHandler):
-            handler.addFilter(_ExecutorDiversion(handler))
+            handler.addFilter(_ExecutorFilter(handler))
 
 
-class _Diversion:
+class _BackgroundFilter:
     """A handler's last filter. It rejects each record, and has the background thread emit it."""
 
     def __init__(self, handler: logging.Handler) -> None:
@@ -71,7 +71,7 @@ class _Diversion:
         self._emit(logging.LogRecord("django_jobs.worker", logging.WARNING, __file__, 0, message, (), None))
 
 
-class _ExecutorDiversion(_Diversion):
+class _ExecutorFilter(_BackgroundFilter):
     """Waits briefly for each of this package's records, so that they stay in order with a job's own output."""
 
     _is_stalled = False

@@ -4,7 +4,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+
+from django.core.management.base import OutputWrapper
 
 from django_jobs.core.envelope import identify
 from django_jobs.drivers.base import Message
@@ -13,11 +14,6 @@ from django_jobs.worker.reporting.background import Background
 from django_jobs.worker.reporting.json_logs import json_line
 
 _MOST_WAITING_LINES = 100_000
-
-
-class Stream(Protocol):
-    def write(self, text: str, /) -> Any: ...
-    def flush(self) -> Any: ...
 
 
 class Output:
@@ -40,7 +36,7 @@ class Output:
 
 
 class _Printing(Output):
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: OutputWrapper) -> None:
         super().__init__()
         self._stream = stream
 
@@ -88,12 +84,5 @@ def _local_time() -> str:
 
 def _job_line(message: Message, outcome: Outcome, seconds: float, **more: object) -> str:
     job_id, name = identify(message.body)
-    return json_line(
-        "job",
-        id=job_id,
-        name=name,
-        queue=message.queue,
-        outcome=outcome.ending,
-        seconds=round(seconds, 6),
-        **more,
-    )
+    fields = {"id": job_id, "name": name, "queue": message.queue, "outcome": outcome.ending}
+    return json_line("job", **fields, seconds=round(seconds, 6), **more)

@@ -1,6 +1,8 @@
-"""Everything that the supervisor tells the outside. All of it runs on other threads, since any of it can block."""
+"""The supervisor's output, logs, health file and signals. They run on other threads, since each can block."""
 
 import logging
+import sys
+from collections.abc import Callable
 from functools import partial
 
 from django.db import connections
@@ -19,7 +21,7 @@ class Reporter:
         self.output = output
         self.health = HealthFile(health_file) if health_file is not None else None
         self.logging = BackgroundLogging()
-        self.receivers = Background("jobs-receivers", capacity=3)  # A worker sends three signals in its life.
+        self.receivers = Background("jobs-receivers", capacity=sys.maxsize)
         self._writers = [output.background, *([self.health.background] if self.health else [])]
 
     @property
@@ -32,14 +34,17 @@ class Reporter:
 
     def send(self, signal: Signal, **arguments: object) -> None:
         if signal.has_listeners():
-            self.receivers.submit(partial(self._call_receivers, signal, arguments))
+            self.call_later(partial(signal.send_robust, None, **arguments))
+
+    def call_later(self, send: Callable[[], object]) -> None:
+        self.receivers.submit(partial(self._call_receivers, send))
 
     def close(self) -> None:
         for background in (self.receivers, *self._writers):
             background.close()
         self.logging.close()
 
-    def _call_receivers(self, signal: Signal, arguments: dict[str, object]) -> None:
-        signal.send_robust(None, **arguments)
-        self.logging.divert_new_handlers()  # A receiver may have set up logging.
+    def _call_receivers(self, send: Callable[[], object]) -> None:
+        send()
+        self.logging.attach_to_new_handlers()  # A receiver may have set up logging.
         connections.close_all()

@@ -8,17 +8,17 @@ from contextlib import suppress
 from importlib.util import cache_from_source
 from time import monotonic, sleep
 
-from django_jobs.worker.reloading.restarting import first_environment
+from django_jobs.worker.reloading.restarting import original_environ
 from django_jobs.worker.reloading.sources import snapshot, source_roots
 from django_jobs.worker.reporting.output import Output
-from django_jobs.worker.stopping import LISTENER_VARIABLE
+from django_jobs.worker.stopping import RELOADER_VARIABLE
 
 _TICK = 0.05
 _SCAN_EVERY = 0.3
 _LONGEST_PAUSE = 5  # A large tree is scanned less often.
 
 
-class Listener:
+class Reloader:
     def __init__(self, output: Output) -> None:
         arguments = sys.orig_argv[1:]
         arguments[arguments.index("queue_listen")] = "queue_work"
@@ -34,10 +34,10 @@ class Listener:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
         while not self._is_stopping:
-            # In a session of its own, so that it gets each Ctrl-C once.
-            environment = first_environment() | {LISTENER_VARIABLE: str(os.getpid())}
+            # The worker has its own session, so it gets each Ctrl-C only once, from this process.
+            environment = original_environ() | {RELOADER_VARIABLE: str(os.getpid())}
             with subprocess.Popen(self._command, env=environment, start_new_session=True) as worker:
-                changed = self._attend(worker)
+                changed = self._watch(worker)
             if not (changed or self._is_stopping):
                 if worker.returncode == 0:
                     return  # A flag such as --once has ended it.
@@ -45,14 +45,14 @@ class Listener:
                 while not (self._is_stopping or (changed := self._changes())):
                     sleep(_TICK)
             self._scan_at = 0
-            _forget_bytecode(changed | self._changes())
+            _delete_bytecode(changed | self._changes())
 
     def _on_signal(self, number: int, frame: object) -> None:
         self._is_stopping = True
         self._signals.append(number)
 
-    def _attend(self, worker: subprocess.Popen[bytes]) -> set[str]:
-        """Until the worker ends. Gives the changed files, if they are why."""
+    def _watch(self, worker: subprocess.Popen[bytes]) -> set[str]:
+        """Wait for the worker to exit. Return the changed files, if they caused that."""
         changed: set[str] = set()
         while worker.poll() is None:
             if self._signals:
@@ -72,8 +72,8 @@ class Listener:
         return {path for path, _ in before.items() ^ self._files.items()}
 
 
-def _forget_bytecode(paths: set[str]) -> None:
-    """Python would trust it after an edit that kept the file's size and second."""
+def _delete_bytecode(paths: set[str]) -> None:
+    """Python would reuse old bytecode after an edit that kept the file's size and was made in the same second."""
     for path in paths:
         with suppress(OSError):
             os.unlink(cache_from_source(path))
