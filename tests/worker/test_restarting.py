@@ -127,7 +127,7 @@ def test_a_link_is_followed_only_if_it_is_clearly_the_one(tmp_path, links, named
     found = ReleaseLinks(release / "src", [f"{tmp_path}/{named}/manage.py"] if named else [])
 
     assert found.unresolve(f"--x={release}/lib:{release}0") == f"--x={tmp_path}/{expected}/lib:{release}0"
-    assert bool(found.doubts) == (links == ["blue", "green"])
+    assert bool(found.warnings) == (links == ["blue", "green"])
 
 
 @pytest.mark.parametrize(("requested_at", "is_new"), [(99.9, False), (100.1, True)])
