@@ -78,7 +78,8 @@ def test_on_default_sqlite_the_workers_writes_do_not_fail_a_jobs_transaction(pro
     project.drain("--processes", 2)
 
     note.refresh_from_db()
-    assert (note.count, FailedJob.objects.count()) == (150, 0)
+    assert note.count == 150
+    assert FailedJob.objects.count() == 0
 
 
 def test_links_that_a_job_builds_have_the_sites_prefix(settings):

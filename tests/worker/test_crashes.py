@@ -143,11 +143,13 @@ def test_a_job_that_this_worker_lacks_waits_for_newer_code_and_then_fails_retrya
     failed = wait_until(FailedJob.objects.first, timeout=30)
     old.stop()
     assert "postponed" in old.stdout
-    assert (failed.exception_type, journal.labels()) == ("UnknownJob", ["behind"])
+    assert failed.exception_type == "UnknownJob"
+    assert journal.labels() == ["behind"]
 
     assert failed.retry()
     project.drain(settings={"JOBS": project.settings["JOBS"] | {"MODULES": ["renamed"]}})
-    assert (journal.labels(), FailedJob.objects.count()) == (["behind", "fresh"], 0)
+    assert journal.labels() == ["behind", "fresh"]
+    assert FailedJob.objects.count() == 0
 
 
 @pytest.mark.stores("redis")

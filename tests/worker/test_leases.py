@@ -57,7 +57,9 @@ def test_a_worker_frozen_past_its_lease_stores_no_outcome(project, journal):
     frozen.signal(signal.SIGCONT, everyone=True)
 
     assert frozen.stop() == 0
-    assert (len(journal.entries("finished")), FailedJob.objects.count(), project.stats()) == (1, 0, (0, 0, 0))
+    assert len(journal.entries("finished")) == 1
+    assert FailedJob.objects.count() == 0
+    assert project.stats() == (0, 0, 0)
 
 
 @pytest.mark.stores("redis", "postgresql")
@@ -93,7 +95,8 @@ def test_workers_with_wrong_clocks_steal_no_lease_and_run_nothing_early(project,
         journal.wait_for("started")
     journal.wait_for("finished")
 
-    assert (len(journal.entries("started")), journal.labels()) == (1, [])
+    assert len(journal.entries("started")) == 1
+    assert journal.labels() == []
 
 
 @pytest.mark.needs("keeps_order")

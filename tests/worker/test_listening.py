@@ -43,8 +43,10 @@ def test_edits_are_picked_up_between_jobs_and_syntax_errors_are_survived(site, j
     helper.write_text("VERSION = 3\n")
 
     assert [run["label"] for run in journal.wait_for("ran", 3)] == [1, 2, 3]
-    assert (len(journal.entries("started")), len(journal.entries("finished"))) == (1, 1)
-    assert ("SyntaxError" in listener.stderr, listener.stop()) == (True, 0)
+    assert len(journal.entries("started")) == 1
+    assert len(journal.entries("finished")) == 1
+    assert "SyntaxError" in listener.stderr
+    assert listener.stop() == 0
 
 
 def test_a_new_jobs_module_is_found_and_flags_reach_the_worker(site, journal):
@@ -56,7 +58,8 @@ def test_a_new_jobs_module_is_found_and_flags_reach_the_worker(site, journal):
     listener.wait_for_output('"stopped"')
     site.dispatch()
 
-    assert (listener.wait(), journal.labels()) == (0, [1])
+    assert listener.wait() == 0
+    assert journal.labels() == [1]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
@@ -72,10 +75,13 @@ def test_a_signal_lets_the_job_finish_and_leaves_no_process(site, journal, numbe
 
     assert listener.wait() == (-number if number == signal.SIGKILL else 0)
     wait_until(lambda: not any(is_alive(member.pid) for member in family), timeout=30)
-    assert (len(journal.entries("finished")), site.project.stats(), listener.stderr) == (1, (0, 0, 0), "")
+    assert len(journal.entries("finished")) == 1
+    assert site.project.stats() == (0, 0, 0)
+    assert listener.stderr == ""
 
 
 def test_a_bad_flag_ends_it_at_once(project):
     listener = project.manage("queue_listen", "--threads", "many")
 
-    assert (listener.wait(), "--threads must be" in listener.stderr) == (2, True)
+    assert listener.wait() == 2
+    assert "--threads must be" in listener.stderr

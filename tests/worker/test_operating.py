@@ -32,8 +32,10 @@ def test_an_executor_that_outgrows_memory_is_replaced_between_jobs(project, jour
     worker = project.drain("--memory", 200)
 
     pids = [entry["pid"] for entry in journal.entries("ran")]
-    assert (journal.labels(), worker.stderr) == ([0, 1, 200, 201, 2], "")
-    assert (len(set(pids[:3])), len(set(pids))) == (1, 3)
+    assert journal.labels() == [0, 1, 200, 201, 2]
+    assert worker.stderr == ""
+    assert len(set(pids[:3])) == 1
+    assert len(set(pids)) == 3
 
 
 @pytest.mark.stores("redis")
@@ -60,7 +62,8 @@ def test_the_health_file_is_fresh_unless_the_supervisor_is_frozen(project, journ
     wait_until(lambda: time.time() - file.stat().st_mtime > 2)
     worker.signal(signal.SIGCONT)
     journal.open_gate()
-    assert (worker.stop(), file.exists()) == (0, False)
+    assert worker.stop() == 0
+    assert not file.exists()
 
 
 @pytest.mark.parametrize("name", ["missing/health", "."])
@@ -81,7 +84,8 @@ def test_with_json_every_line_is_json(project, start_method):
     assert {json.loads(line)["event"] for line in worker.stdout.splitlines()} == {"started", "job", "stopped"}
     logs = [json.loads(line) for line in worker.stderr.splitlines()]
     assert {log["logger"] for log in logs} == {"django_jobs.job", "django_jobs.worker", "py.warnings"}
-    assert (logs[0]["job_id"], logs[0]["traceback"].endswith("ValueError: two\nlines")) == (ticket.id, True)
+    assert logs[0]["job_id"] == ticket.id
+    assert logs[0]["traceback"].endswith("ValueError: two\nlines")
 
 
 def test_json_leaves_a_projects_logging_alone_and_covers_a_fatal_error(project):
@@ -91,8 +95,10 @@ def test_json_leaves_a_projects_logging_alone_and_covers_a_fatal_error(project):
     worker = project.drain("--json", settings={"LOGGING": logging | {"disable_existing_loggers": False}})
     refused = project.manage("queue_work", "--json", "--threads", 0)
 
-    assert (worker.stderr.count("\nValueError: boom\n"), '"event"' in worker.stderr) == (1, False)
-    assert (refused.wait(), "--threads must be" in json.loads(refused.stderr)["message"]) == (2, True)
+    assert worker.stderr.count("\nValueError: boom\n") == 1
+    assert '"event"' not in worker.stderr
+    assert refused.wait() == 2
+    assert "--threads must be" in json.loads(refused.stderr)["message"]
 
 
 @pytest.mark.stores("redis")
@@ -122,7 +128,8 @@ def test_with_threads_sync_and_async_jobs_run_side_by_side(project, journal):
 
     arrivals = journal.entries("arrived")
     assert list(FailedJob.objects.values_list("exception_type", flat=True)) == ["SystemExit"]
-    assert (len(arrivals), len({entry["pid"] for entry in arrivals})) == (12, 1)
+    assert len(arrivals) == 12
+    assert len({entry["pid"] for entry in arrivals}) == 1
     assert len({entry["loop"] for entry in arrivals if "loop" in entry}) == 1
 
 
@@ -147,9 +154,12 @@ def test_executors_that_cannot_start_end_the_worker_and_cost_no_job(project, cau
     else:
         worker = project.manage("queue_work", "--threads", 100, prefix=["sh", "-c", 'ulimit -n 64; exec "$@"', "sh"])
 
-    assert (worker.wait(), "cannot start" in worker.stderr, "Traceback" in worker.stderr) == (1, True, False)
+    assert worker.wait() == 1
+    assert "cannot start" in worker.stderr
+    assert "Traceback" not in worker.stderr
     assert ("exit status 9" if cause == "crash" else "Too many open files") in worker.stderr
-    assert (project.stats(), FailedJob.objects.count()) == ((1, 0, 0), 0)
+    assert project.stats() == (1, 0, 0)
+    assert FailedJob.objects.count() == 0
 
 
 def test_grace_does_not_cut_a_job_short_at_max_time(project, journal):
@@ -157,7 +167,8 @@ def test_grace_does_not_cut_a_job_short_at_max_time(project, journal):
 
     worker = project.manage("queue_work", "--max-time", 3, "--grace", 0)
 
-    assert (worker.wait(), "interrupted" in worker.stdout) == (0, False)
+    assert worker.wait() == 0
+    assert "interrupted" not in worker.stdout
     assert len(journal.entries("started")) == len(journal.entries("finished"))
 
 
@@ -175,7 +186,8 @@ def test_a_worker_that_is_due_to_stop_waits_to_acknowledge_its_job(project, jour
     time.sleep(2)  # This is longer than the worker would wait after a signal.
     server.start()
 
-    assert (worker.wait(), project.stats()) == (0, (0, 0, 0))
+    assert worker.wait() == 0
+    assert project.stats() == (0, 0, 0)
 
 
 @pytest.mark.stores("sqlite", "postgresql")

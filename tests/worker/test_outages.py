@@ -31,7 +31,8 @@ def behind_proxy(project, servers):
 
 def assert_all_is_well(project, worker, journal, labels):
     project.wait_until_empty()
-    assert (journal.labels(), list(FailedJob.objects.values_list("exception"))) == (labels, [])
+    assert journal.labels() == labels
+    assert list(FailedJob.objects.values_list("exception")) == []
     assert worker.stop() == 0
     assert "Traceback" not in worker.stderr
 

@@ -68,7 +68,9 @@ def test_as_on_macos_executors_time_out_crash_use_threads_and_stop_gracefully(pr
     worker.wait_for_output("Stopping")
     journal.open_gate()
 
-    assert (worker.wait(), journal.labels("finished"), failures()) == (0, ["gate"], ["JobCrashed", "JobTimeout"])
+    assert worker.wait() == 0
+    assert journal.labels("finished") == ["gate"]
+    assert failures() == ["JobCrashed", "JobTimeout"]
     wait_until(lambda: not any(is_alive(member.pid) for member in family))
 
 
@@ -77,7 +79,8 @@ def test_an_executor_that_hangs_as_it_loads_does_not_hold_up_a_stop(project, jou
     worker = project.worker("--start-method", "spawn", settings={"JOBS": {"MODULES": ["hanging_boot"]}})
     [executor] = journal.wait_for("booting")
 
-    assert (worker.stop(), is_alive(executor["pid"])) == (0, False)
+    assert worker.stop() == 0
+    assert not is_alive(executor["pid"])
 
 
 @pytest.mark.stores("redis")
@@ -96,7 +99,8 @@ mark.dispatch("before")
 
     project.drain("--memory", 1000, "--health-file", project.folder / "health")
 
-    assert (journal.labels(), failures()) == (["before", "after"], ["JobTimeout"] * 3)
+    assert journal.labels() == ["before", "after"]
+    assert failures() == ["JobTimeout"] * 3
     assert "cannot fork" in project.manage("queue_work", "--start-method", "fork").stderr
 
 
@@ -115,7 +119,8 @@ def test_a_spawned_executor_uses_the_database_that_a_test_runner_has_put_in_plac
 
     runner = project.python(project.folder / "runner.py", settings={"DATABASES": {"default": real}})
 
-    assert (runner.wait(), Note.objects.get().count) == (0, 1)
+    assert runner.wait() == 0
+    assert Note.objects.get().count == 1
 
 
 def test_a_worker_in_a_tests_own_transaction_is_refused(db):

@@ -52,7 +52,9 @@ def test_a_restart_follows_a_swapped_symlink_and_keeps_the_process_id(project, j
     assert [(run["label"], run["dotenv"]) for run in runs] == [(1, "1"), (2, "2"), (3, "3")]
     assert runs[2]["cwd"] == str(third if style == "resolved" else site.root)
     assert runs[2]["prefix"] == str(third / "venv") or sys.prefix == sys.base_prefix
-    assert (len(journal.entries("started")), worker.stop(), worker.stdout.count("Working on")) == (1, 0, 3)
+    assert len(journal.entries("started")) == 1
+    assert worker.stop() == 0
+    assert worker.stdout.count("Working on") == 3
 
 
 def test_a_signal_during_a_restart_stops_the_worker_for_good(project, journal):
@@ -65,7 +67,9 @@ def test_a_signal_during_a_restart_stops_the_worker_for_good(project, journal):
     worker.signal(signal.SIGINT)
     journal.open_gate()
 
-    assert (worker.wait(), worker.stdout.count("Working on"), len(journal.entries("finished"))) == (0, 1, 1)
+    assert worker.wait() == 0
+    assert worker.stdout.count("Working on") == 1
+    assert len(journal.entries("finished")) == 1
 
 
 def test_a_restart_that_cannot_happen_says_why(project):
@@ -103,8 +107,10 @@ def test_a_worker_that_starts_without_its_database_restarts_only_for_a_new_reque
     wait_for_starts(late, 1)
     mark.dispatch()
     journal.wait_for("ran")
-    assert (early.stop(), late.stop()) == (0, 0)
-    assert (early.stdout.count("(restart)"), late.stdout.count("(restart)")) == (1, 0)
+    assert early.stop() == 0
+    assert late.stop() == 0
+    assert early.stdout.count("(restart)") == 1
+    assert late.stdout.count("(restart)") == 0
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,8 @@ def test_a_job_that_keeps_raising_becomes_a_failed_job(project, journal):
 
     assert [entry["attempt"] for entry in journal.entries("ran")] == [1, 2, 3]
     failed = FailedJob.objects.get()
-    assert (failed.job_id, failed.exception) == (ticket.id, "ValueError: boom")
+    assert failed.job_id == ticket.id
+    assert failed.exception == "ValueError: boom"
     assert [error["attempt"] for error in failed.errors] == [1, 2, 3]
 
 
@@ -152,4 +153,6 @@ def test_a_missing_table_says_to_migrate(project):
 
     worker = project.manage("queue_work")
 
-    assert (worker.wait(), "manage.py migrate" in worker.stderr, "Traceback" in worker.stderr) == (1, True, False)
+    assert worker.wait() == 1
+    assert "manage.py migrate" in worker.stderr
+    assert "Traceback" not in worker.stderr

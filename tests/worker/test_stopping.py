@@ -18,8 +18,10 @@ def test_sigterm_to_every_process_lets_the_running_job_finish_and_starts_no_more
     journal.open_gate()
 
     assert worker.wait() == 0
-    assert (len(journal.entries("started")), len(journal.entries("finished"))) == (1, 1)
-    assert (project.stats(), Worker.objects.count()) == ((1, 0, 0), 0)
+    assert len(journal.entries("started")) == 1
+    assert len(journal.entries("finished")) == 1
+    assert project.stats() == (1, 0, 0)
+    assert Worker.objects.count() == 0
 
 
 def test_stopping_at_full_speed_repeats_no_job_and_leaves_none_leased(project, journal):
@@ -42,8 +44,10 @@ def test_past_the_grace_jobs_are_released_with_their_tries_intact(project, journ
     journal.wait_for("started", 3)
 
     assert worker.stop() == 0
-    assert (project.stats(), FailedJob.objects.count()) == ((3, 0, 0), 0)
-    assert (worker.stdout.count("interrupted"), worker.stdout.count("released")) == (2, 1)
+    assert project.stats() == (3, 0, 0)
+    assert FailedJob.objects.count() == 0
+    assert worker.stdout.count("interrupted") == 2
+    assert worker.stdout.count("released") == 1
 
     journal.open_gate()
     project.worker("--processes", 3)
@@ -61,7 +65,8 @@ def test_a_second_ctrl_c_interrupts_the_job(project, journal):
     worker.wait_for_output("Stopping")
     worker.signal(signal.SIGINT)
 
-    assert (worker.wait(), project.stats()) == (0, (1, 0, 0))
+    assert worker.wait() == 0
+    assert project.stats() == (1, 0, 0)
 
 
 @pytest.mark.stores("sqlite", "redis")
@@ -81,4 +86,5 @@ def test_an_idle_worker_stops_when_asked_to(project, flag, reason):
 
     worker = project.manage("queue_work", flag)
 
-    assert (worker.wait(), f"Stopped ({reason})" in worker.stdout) == (0, True)
+    assert worker.wait() == 0
+    assert f"Stopped ({reason})" in worker.stdout

@@ -77,7 +77,8 @@ def test_restarts_kills_and_stops_lose_no_job_and_leave_no_process(project, jour
     request_restart()
     finish_when_all_are_stopping("deploy", 1)
     site.dispatch()
-    assert (occupy_all("restart"), journal.labels()) == (pids, [2])
+    assert occupy_all("restart") == pids
+    assert journal.labels() == [2]
 
     control("restart", "restart", 2)
     assert occupy_all("kill").isdisjoint(pids)
@@ -95,5 +96,7 @@ def test_restarts_kills_and_stops_lose_no_job_and_leave_no_process(project, jour
     gates = ["deploy", "restart", "kill", "stop"] * 4
     assert sorted(journal.labels("finished")) == sorted(gates)
     assert sorted(journal.labels("started")) == sorted([*gates, "kill"])
-    assert (project.stats(), FailedJob.objects.count()) == ((0, 0, 0), 0)
-    assert (list(filter(is_alive, seen)), daemon.stop()) == ([], 0)
+    assert project.stats() == (0, 0, 0)
+    assert FailedJob.objects.count() == 0
+    assert list(filter(is_alive, seen)) == []
+    assert daemon.stop() == 0

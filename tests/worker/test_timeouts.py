@@ -27,7 +27,8 @@ def test_every_kind_of_hang_ends_as_a_timeout_and_the_worker_goes_on(project, jo
         (h, "JobTimeout") for h in sorted(HANGS)
     ]
     assert sorted(journal.labels("started")) == sorted(HANGS)
-    assert (journal.labels(), len(journal.entries("unwound"))) == (["after"], 1)
+    assert journal.labels() == ["after"]
+    assert len(journal.entries("unwound")) == 1
     wait_until(lambda: not is_alive(journal.entries("child")[0]["child"]))
 
 
@@ -77,7 +78,8 @@ def test_with_threads_siblings_finish_before_a_stuck_job_is_killed(project, jour
     project.drain("--threads", 8)
 
     assert list(FailedJob.objects.values_list("exception_type", flat=True)) == ["JobTimeout"] * 5
-    assert (journal.labels("started").count("sibling"), journal.labels("finished")) == (1, ["sibling"])
+    assert journal.labels("started").count("sibling") == 1
+    assert journal.labels("finished") == ["sibling"]
 
 
 @pytest.mark.stores("redis")
@@ -97,7 +99,8 @@ def test_with_threads_a_job_frozen_by_its_sibling_is_not_blamed(project, journal
 def test_a_handler_behind_async_middleware_is_interrupted_and_cleans_up(project, journal):
     hang_behind_async_middleware.dispatch()
     project.drain()
-    assert (len(journal.entries("unwound")), FailedJob.objects.get().exception_type) == (1, "JobTimeout")
+    assert len(journal.entries("unwound")) == 1
+    assert FailedJob.objects.get().exception_type == "JobTimeout"
 
 
 @pytest.mark.stores("postgresql")
