@@ -3,6 +3,7 @@
 import multiprocessing
 import socket
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from multiprocessing.process import BaseProcess
 
 from django_jobs.db.sessions import close_before_fork
@@ -31,6 +32,7 @@ class Launcher:
         self._exits: list[Exit] = []
         self._server: ForkServer | None = None
         if config.start_method == "fork":
+            import_module("django_jobs.worker.executor.process")  # Executors then share this code too.
             preload()
             get_driver(config.connection).preload()
             close_before_fork()
