@@ -1,4 +1,4 @@
-"""Race django_jobs against its peers, on private servers."""
+"""Compare django_jobs with its peers, on private servers."""
 
 import argparse
 import json
@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.heat import ROOT
 from benchmarks.publish import publish
-from benchmarks.race import Race
-from benchmarks.rows import GROUPS, PEERS, PRODUCT
+from benchmarks.rows import GROUPS, PUBLISHED, STORES
+from benchmarks.runner import Runner
 from benchmarks.stores import Stores
+from benchmarks.trial import ROOT
 from tests.support.servers import ServerMissing
 
 
@@ -24,18 +24,21 @@ def add_filter(parser, flag, known):
             raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(known)}")
         return text.split(",")
 
-    parser.add_argument(flag, type=names, default=known, metavar="NAME,...", help=", ".join(known))
+    parser.add_argument(flag, type=names, metavar="NAME,...", help=", ".join(known))
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="bin/bench", description=__doc__)
     add_filter(parser, "--group", GROUPS)
-    add_filter(parser, "--work", (row.work for rows in GROUPS.values() for row in rows))
-    add_filter(parser, "--store", PEERS)
-    add_filter(parser, "--only", [PRODUCT, *(name for names in PEERS.values() for name in names)])
-    parser.add_argument("--best", action="store_true", help="race only the strongest peers of each row")
+    rows = [row for group in GROUPS.values() for row in group]
+    add_filter(parser, "--work", (row.work for row in rows))
+    add_filter(parser, "--store", STORES)
+    add_filter(parser, "--only", (name for row in rows for name in row.contenders()))
     parser.add_argument(
-        "--rounds", type=int, help="rounds for every contender (default: 1, but 3 for the leaders in the race group)"
+        "--best", action="store_true", help="run only each row's best peers, and by default only the published rows"
+    )
+    parser.add_argument(
+        "--rounds", type=int, help="rounds for every contender (default: the row's own, but 1 for peers far behind)"
     )
     parser.add_argument("--scale", type=float, default=1, help="multiplies every job count (default: 1)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures of every round")
@@ -61,15 +64,16 @@ def parse_arguments():
         parser.error("--rounds and --scale must be above zero")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no directory {options.json.parent}")
-    options.fields = {
+    groups = options.group or (PUBLISHED if options.best and not options.work else GROUPS)
+    options.rows = {
         row: names
-        for group in options.group
+        for group in groups
         for row in GROUPS[group]
-        if row.work in options.work and row.store in options.store
-        if (names := [name for name in row.contenders(options.best) if name in options.only])
+        if row.work in (options.work or [row.work]) and row.store in (options.store or STORES)
+        if (names := [name for name in row.contenders(options.best) if name in (options.only or [name])])
     }
-    if not options.fields:
-        parser.error("these filters leave nothing to race")
+    if not options.rows and not options.report:
+        parser.error("these filters leave nothing to measure")
     return options
 
 
@@ -83,12 +87,12 @@ def main():
     report.print_environment(record["environment"])
     record["rows"] = []
     with Stores() as stores:
-        race = Race(stores, options.scale)
-        for row, names in options.fields.items():
-            began, rounds = time.monotonic(), options.rounds or (3 if row in GROUPS["race"] else 1)
-            result = report.judge(row, *race.run(row, names, rounds, drop_trailers=not options.rounds))
-            result["seconds"] = round(time.monotonic() - began, 1)
-            report.print_row(result)
+        runner = Runner(stores, options.scale)
+        for row, names in options.rows.items():
+            began = time.monotonic()
+            figures, errors = runner.run(row, names, options.rounds or row.rounds, drop_slow_peers=not options.rounds)
+            result = report.summarize(row, figures, errors) | {"seconds": round(time.monotonic() - began, 1)}
+            report.print_row(row, result)
             record["rows"].append(result)
             if options.json:
                 options.json.write_text(json.dumps(record, indent=2) + "\n")

@@ -4,8 +4,10 @@ import json
 import math
 from html import escape
 
+from benchmarks import work
 from benchmarks.report import environment_lines, figure
-from benchmarks.rows import GROUPS, PRODUCT
+from benchmarks.rows import GROUPS, PRODUCT, PUBLISHED
+from benchmarks.runner import BASELINE
 
 NAMES = {
     "redis": "Redis",
@@ -15,11 +17,12 @@ NAMES = {
     "sqs": "SQS",
     "pgqueuer": "PgQueuer",
     "rq": "RQ",
+    "dbos": "DBOS",
     "django_tasks_db": "django-tasks-db",
     "django_ox": "django-ox",
     **{name: name.title() for name in ("huey", "dramatiq", "celery", "taskiq", "procrastinate")},
 }
-HEADINGS = {"race": "Head to head", "features": "Features", "shapes": "Other loads", "growth": "Growth"}
+SAME_WITHIN = 1.25  # A figure at another scale is shown only if it differs by more than this factor.
 
 
 def publish(paths, chart_path):
@@ -27,29 +30,40 @@ def publish(paths, chart_path):
     records = [json.loads(path.read_text()) for path in paths]
     found = {}
     for record in records:
-        for row in record["rows"]:
-            key = row["work"], row["store"], record["scale"]
-            # Peers that a later file left out keep their figures, after the others.
-            earlier = found[key]["contenders"] if key in found else {}
-            contenders = row["contenders"] | earlier | row["contenders"]
-            found[key] = row | {"scale": record["scale"], "contenders": contenders}
-    for group, rows in GROUPS.items():
-        results = [found[key] for row in rows for key in sorted(found) if key[:2] == (row.work, row.store)]
-        if results:
-            print(f"## {HEADINGS[group]}\n")
-        if raced := [result for result in results if result["best_peer"]]:
-            print(_table(["Work", "Store", PRODUCT, "Best peer", "Ratio", "Target", "Other peers"], map(_raced, raced)))
-        if alone := [result for result in results if not result["best_peer"]]:
-            print(_table(["Work", "Store", PRODUCT, "Target"], map(_alone, alone)))
-        if group == "race" and (bars := [result for result in raced if result["ratio"]]):
+        for result in record["rows"]:
+            by_scale = found.setdefault((result["work"], result["store"]), {})
+            by_scale[record["scale"]] = _merge(by_scale.get(record["scale"]), result) | {"scale": record["scale"]}
+    for group, heading in PUBLISHED.items():
+        results = [result for row in GROUPS[group] for result in _distinct(found.get((row.work, row.store), {}))]
+        if not results:
+            continue
+        print(f"## {heading}\n")
+        if group != "peers":
+            print(_table(["Work", "Store", PRODUCT], map(_own_cells, results)))
+            continue
+        print(_table(["Work", "Store", PRODUCT, "Best peer", "Ratio", "Other peers", "Rounds"], map(_cells, results)))
+        if bars := [result for result in results if 0 < (_ratio(result) or 0) < math.inf]:
             chart_path.parent.mkdir(parents=True, exist_ok=True)
             chart_path.write_text(chart(bars))
     print("## Versions and hardware\n")
     print("\n".join(f"- {line}" for line in environment_lines(records[-1]["environment"])))
 
 
+def _merge(earlier, result):
+    """Contenders that the later result left out keep their figures."""
+    return result | {"contenders": earlier["contenders"] | result["contenders"]} if earlier else result
+
+
+def _distinct(by_scale):
+    usual = _median(by_scale[1], PRODUCT) if 1 in by_scale else None
+    for scale, result in sorted(by_scale.items()):
+        own = _median(result, PRODUCT)
+        if scale == 1 or not (usual and own) or max(own / usual, usual / own) > SAME_WITHIN:
+            yield result
+
+
 def _table(headings, rows):
-    rule = ["--:" if heading in (PRODUCT, "Best peer", "Ratio") else "---" for heading in headings]
+    rule = ["--:" if heading in (PRODUCT, "Best peer", "Ratio", "Rounds") else "---" for heading in headings]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in (headings, rule, *rows))
 
 
@@ -58,34 +72,46 @@ def _name(key):
 
 
 def _median(result, name):
-    return figure(result["contenders"][name]["median"]) if name in result["contenders"] else "could not run"
+    return result["contenders"].get(name, {}).get("median")
 
 
-def _alone(result):
+def _peers(result):
+    """Return the peers that ran, the best one first."""
+    names = [name for name in result["contenders"] if name != PRODUCT]
+    return sorted(names, key=lambda name: _median(result, name), reverse=result["more_is_better"])
+
+
+def _ratio(result):
+    if PRODUCT in result["contenders"] and (peers := _peers(result)):
+        return work.load(result["work"]).lead(_median(result, PRODUCT), _median(result, peers[0]))
+    return None
+
+
+def _own_cells(result):
     scale = "" if result["scale"] == 1 else f", at {result['scale']:g} times the size"
-    title = f"{result['title']}{scale} ({result['unit']})"
-    return [title, _name(result["store"]), _median(result, PRODUCT), _target(result)]
+    own = figure(_median(result, PRODUCT)) if PRODUCT in result["contenders"] else "no figure"
+    if (baseline := result["baseline"]) and baseline["ratio"]:
+        own += f" ({baseline['ratio']:.2f}x {baseline['name']})"
+    return [f"{result['title']}{scale} ({result['unit']})", _name(result["store"]), own]
 
 
-def _raced(result):
-    peers = [name for name in (*result["contenders"], *result["errors"]) if name != PRODUCT]
-    best, *others = (f"{_name(name)} {_median(result, name)}" for name in peers)
-    *start, target = _alone(result)
-    return [*start, best, f"**{result['ratio']:.2f}x**" if result["ratio"] else "", target, ", ".join(others)]
+def _cells(result):
+    def peer(name):
+        store = result["contenders"][name]["store"]
+        where = "" if store == result["store"] else f" on {_name(store)}"
+        return f"{_name(name)}{where} {figure(_median(result, name))}"
 
-
-def _target(result):
-    if result["met"] is None:
-        return ""
-    side = "at least" if result["more_is_better"] else "at most"
-    goal = f"{result['target']:g}x" if result["bound"] is None else f"{side} {result['bound']:g}"
-    return f"{goal}, {'met' if result['met'] else '**missed**'}"
+    best, *others = [*map(peer, _peers(result))] or [""]
+    others += [f"{_name(name)} could not run" for name in result["errors"] if name not in (PRODUCT, BASELINE)]
+    ratio = "" if _ratio(result) is None else f"**{_ratio(result):.2f}x**"
+    rounds = len(result["contenders"].get(PRODUCT, {}).get("rounds", ()))
+    return [*_own_cells(result), best, ratio, ", ".join(others), str(rounds)]
 
 
 def chart(results):
     """Bars from parity on a log scale. It has its own background, since a page's theme cannot reach into an image."""
-    left, right, top, step = 370, 690, 62, 26
-    ratios = [result["ratio"] for result in results]
+    left, right, top, step = 440, 690, 62, 22
+    ratios = [_ratio(result) for result in results]
     low, high = math.floor(math.log2(min(*ratios, 0.5))), math.ceil(math.log2(max(*ratios, 2)))
     bottom = top + step * len(results)
 
@@ -95,7 +121,7 @@ def chart(results):
     def text(at, y, words, more=""):
         return f'<text x="{at}" y="{y}" {more}>{escape(words)}</text>'
 
-    title = f"{PRODUCT} against the best peer on the same store"
+    title = f"{PRODUCT} against the best peer"
     parts = [
         f"<title>{title}</title>",
         f'<rect x="0.5" y="0.5" width="859" height="{bottom + 33}" rx="6" fill="#fff" stroke="#d0d7de"/>',
@@ -107,15 +133,15 @@ def chart(results):
         parts.append(f'<path d="M{at} {top}V{bottom}" stroke="{colour}"/>')
         parts.append(text(at, bottom + 18, f"{2**power:g}x", 'text-anchor="middle" fill="#57606a"'))
     for index, result in enumerate(results):
-        y, ratio = top + step * index, result["ratio"]
+        y, ratio = top + step * index, _ratio(result)
         start, end = sorted((x(1), x(ratio)))
         colour = "#0969da" if ratio >= 1 else "#bc4c00"
         parts += [
-            text(16, y + 17, result["title"].partition(",")[0]),
-            text(left - 12, y + 17, _name(result["store"]), 'text-anchor="end" fill="#57606a"'),
-            f'<rect x="{start}" y="{y + 5}" width="{max(1, end - start):.1f}" height="16" fill="{colour}"/>',
-            text(right + 56, y + 17, f"{ratio:.2f}x", 'text-anchor="end" font-weight="bold"'),
-            text(right + 64, y + 17, _name(result["best_peer"]), 'fill="#57606a"'),
+            text(16, y + 15, result["title"].partition(",")[0]),
+            text(left - 12, y + 15, _name(result["store"]), 'text-anchor="end" fill="#57606a"'),
+            f'<rect x="{start}" y="{y + 3}" width="{max(1, end - start):.1f}" height="16" fill="{colour}"/>',
+            text(right + 56, y + 15, f"{ratio:.2f}x", 'text-anchor="end" font-weight="bold"'),
+            text(right + 64, y + 15, _name(_peers(result)[0]), 'fill="#57606a"'),
         ]
     size = f'viewBox="0 0 860 {bottom + 34}" width="860" font-family="sans-serif" font-size="13" fill="#1f2328"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" role="img" {size}>', *parts, "</svg>\n"])

@@ -1,4 +1,4 @@
-"""Turns figures into verdicts, and prints them."""
+"""Summarizes the figures of a row, and prints them."""
 
 import os
 import platform
@@ -12,7 +12,9 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks import work
+from benchmarks.contenders import store_of
 from benchmarks.rows import PRODUCT
+from benchmarks.runner import BASELINE
 from tests.support.servers import MariaDB, Postgres, Redis, ServerMissing
 
 
@@ -55,36 +57,50 @@ def package_version(name):
         return "(not installed)"
 
 
-def judge(row, figures, errors):
+def summarize(row, figures, errors):
     kind = work.load(row.work)
+    baseline = figures.pop(BASELINE, None)
     medians = {name: statistics.median(rounds) for name, rounds in figures.items()}
     ranking = sorted(medians, key=medians.get, reverse=kind.more_is_better)
-    best = next((name for name in ranking if name != PRODUCT), None)
 
-    def ratio(name):
-        return kind.lead(medians[name], medians[best]) if best and name in medians else None
+    def lead_over(median):
+        return kind.lead(medians[PRODUCT], median) if PRODUCT in medians else None
 
-    lead, met = ratio(PRODUCT), None
-    if row.bound is not None and PRODUCT in medians:
-        met = medians[PRODUCT] >= row.bound if kind.more_is_better else medians[PRODUCT] <= row.bound
-    elif row.target and lead:
-        met = lead >= row.target
+    def entry(rounds, **more):
+        return {
+            "median": statistics.median(rounds),
+            "ratio": lead_over(statistics.median(rounds)),
+            "rounds": rounds,
+            **more,
+        }
+
     return {
         "work": row.work,
         "store": row.store,
         "title": kind.title,
         "unit": kind.unit,
         "more_is_better": kind.more_is_better,
-        "contenders": {
-            name: {"median": medians[name], "ratio": ratio(name), "rounds": figures[name]} for name in ranking
-        },
+        # The best comes first. Each ratio says how many times better django_jobs is.
+        "contenders": {name: entry(figures[name], store=store_of(name, row.store)) for name in ranking},
+        "baseline": baseline and entry(baseline, name=work.load(row.baseline).short_title),
         "errors": errors,
-        "best_peer": best,
-        "ratio": lead,
-        "target": row.target,
-        "bound": row.bound,
-        "met": met,
     }
+
+
+def goals(row, result):
+    """Yield each goal of the row that the result can be held against, and whether it is reached."""
+    entries = result["contenders"]
+    if PRODUCT not in entries:
+        return
+    peers = [name for name in row.target_peers.split() or entries if name in entries and name != PRODUCT]
+    if row.target and peers:
+        best = min(peers, key=lambda name: entries[name]["ratio"])
+        yield f"{row.target:g}x {best}", entries[best]["ratio"] >= row.target
+    if row.bound and result["baseline"]:
+        yield f"{row.bound:g}x {row.baseline}", result["baseline"]["ratio"] >= row.bound
+    elif row.bound and not row.baseline:
+        median = entries[PRODUCT]["median"]
+        yield f"{row.bound:g}", median >= row.bound if result["more_is_better"] else median <= row.bound
 
 
 def environment_lines(facts):
@@ -95,21 +111,21 @@ def environment_lines(facts):
 def print_environment(facts):
     for line in environment_lines(facts):
         print(textwrap.fill(line, 110, subsequent_indent="  ", break_on_hyphens=False))
-    print("Figures are medians, with their range. A ratio above 1 is better than the best peer.", flush=True)
+    print("Figures are medians, with their range. A ratio says how many times better django_jobs is.", flush=True)
 
 
-def print_row(result):
+def print_row(row, result):
     print(f"\n{result['title']} on {result['store']} ({result['unit']}), measured in {result['seconds']:.0f} s")
-    for name, entry in result["contenders"].items():
-        ratio = f"{entry['ratio']:.2f}x" if entry["ratio"] else ""
+    baseline = {f"({row.baseline})": result["baseline"]} if result["baseline"] else {}
+    for name, entry in (result["contenders"] | baseline).items():
+        ratio = f"{entry['ratio']:.2f}x" if entry["ratio"] and name != PRODUCT else ""
         rounds = entry["rounds"]
         spread = f"{figure(min(rounds))} to {figure(max(rounds))}" if len(rounds) > 1 else "one round"
         print(f"  {name:<16}{figure(entry['median']):>9}{ratio:>9}   ({spread})")
     for name, error in result["errors"].items():
         print(f"  {name:<16}could not run:\n{textwrap.indent(error, '      ')}")
-    if result["met"] is not None:
-        goal = f"{result['target']:g}x" if result["bound"] is None else f"{result['bound']:g}"
-        print(f"  target {goal}: {'met' if result['met'] else 'MISSED'}")
+    for goal, is_reached in goals(row, result):
+        print(f"  goal of {goal}: {'reached' if is_reached else 'MISSED'}")
     sys.stdout.flush()
 
 

@@ -1,107 +1,148 @@
-"""What is measured, against whom, and what django_jobs should reach."""
+"""What is measured, on which store, and against which peers.
+
+To add a row:
+
+1. Write a function marked `@work` in benchmarks/work/. For a drain, it is one line.
+2. If its jobs need an option, add that to OPTIONS in benchmarks/project/tasks.py, and to each contender's `declare()`.
+3. Add a Row here for each store.
+"""
 
 from dataclasses import dataclass
 
 PRODUCT = "django_jobs"
-
-PEERS = {
-    "redis": ("huey", "dramatiq", "celery", "taskiq", "rq"),
-    "postgres": ("pgqueuer", "huey", "procrastinate", "django_tasks_db", "django_ox"),
-    "sqlite": ("huey", "django_tasks_db"),
-    "mariadb": (),
-    "beanstalkd": ("greenstalk",),
-    "sqs": (),
-}
+STORES = ("redis", "postgres", "sqlite", "mariadb", "beanstalkd", "sqs")
 
 
 @dataclass(frozen=True)
 class Row:
     work: str
     store: str
-    peers: tuple[str, ...] = ()
-    target: float | None = None  # Times better than the best peer, whichever direction is better.
-    bound: float | None = None  # Or the worst figure that will do.
-    strongest: tuple[str, ...] = ()  # The peers that usually lead, where there are many.
+    best: str = ""  # The peers that --best runs, with spaces between their names.
+    others: str = ""  # The other peers that have the feature.
+    baseline: str = ""  # Other work of django_jobs to compare the figure with.
+    rounds: int = 3
+    # The goals appear in a run's output, and not in the report.
+    target: float | None = None  # How many times better django_jobs should be than the best peer.
+    target_peers: str = ""  # The peers that `target` is about, if not all of them.
+    bound: float | None = None  # The worst figure that will do. With a baseline, it is the worst ratio to that.
 
     def contenders(self, best=False):
-        return [PRODUCT, *((best and self.strongest) or self.peers)]
+        return [PRODUCT, *self.best.split(), *([] if best else self.others.split())]
 
 
-def against_all(work, store, target, *strongest):
-    return Row(work, store, PEERS[store], target, strongest=strongest)
+def once(work, store, *peers, **options):
+    """A row of one round, for a figure that varies little or takes long."""
+    return Row(work, store, *peers, rounds=1, **options)
 
 
-def on_both(*works, bound=None):
-    return [Row(work, store, bound=bound) for work in works for store in ("redis", "postgres")]
+def on_both(*works, redis="", postgres="", **options):
+    peers = {"redis": redis, "postgres": postgres}
+    return [once(work, store, peers[store], **options) for work in works for store in peers]
 
+
+_LOCKS = "dbos procrastinate"  # Huey's lock and Celery's have no queue of waiters: a job that finds it taken retries.
+_SLOWER = "django_tasks_db django_ox dbos"
 
 GROUPS = {
-    "race": [
-        against_all("drain", "redis", 8, "dramatiq", "taskiq"),
-        against_all("drain", "postgres", 2, "pgqueuer"),
-        against_all("drain", "sqlite", 5, "huey"),
-        against_all("query", "redis", 1.8, "dramatiq", "huey"),
-        against_all("query", "postgres", 1.6, "pgqueuer"),
-        against_all("bulk", "redis", 8, "huey"),
-        against_all("bulk", "postgres", 2, "pgqueuer"),
-        against_all("single", "redis", 1.2, "huey"),
-        against_all("single", "postgres", 1.2, "huey", "pgqueuer"),
-        against_all("latency", "redis", 1, "huey", "taskiq"),
-        against_all("latency", "postgres", 1, "huey", "pgqueuer"),
-        Row("memory", "redis", ("celery",), 1),
-        against_all("memory_fork", "redis", 1, "huey"),
-    ],
-    "features": [
-        Row("large_memory", "redis", ("celery", "dramatiq")),
-        Row("large_memory_fork", "redis", ("celery", "dramatiq"), 1),
-        Row("sleep", "redis", ("dramatiq", "celery"), bound=90),
-        Row("sleep_memory", "redis", ("dramatiq", "celery"), 1),
-        Row("async_sleep", "redis", ("dramatiq", "celery"), bound=90),
-        Row("async_sleep_memory", "redis", ("dramatiq", "celery"), 1),
-        Row("batch", "redis", ("huey", "celery"), 2),
-        Row("batch", "postgres", ("huey",), 2),
-        Row("fill", "redis", ("huey", "celery"), 1),
-        Row("fill", "postgres", ("huey",), 1),
-        Row("tasks", "postgres", ("django_tasks_db",), 10),
-        Row("task_results", "postgres", ("django_tasks_db",), 10),
-        Row("drain", "beanstalkd", ("greenstalk",), 0.7),
-        *on_both("chain", "chain_time"),
-        Row("chain_bytes", "postgres"),
-        *on_both("limited_key", bound=50),
-        *on_both("limited_fill", "limited_turns"),
-        Row("unique", "postgres"),
-        Row("tracked", "postgres"),
-        *on_both("mail", bound=1),
-        *on_both("notify"),
-        Row("notify_memory", "postgres", bound=10),
-        Row("notify_queries", "postgres", bound=100),
-        Row("metrics", "redis", bound=5),
-        Row("metrics_time", "redis", bound=0.4),
-        Row("sqs_calls", "sqs", bound=0.35),
-        Row("sqs_idle", "sqs", bound=4),
-    ],
-    "shapes": [
-        # Neither peer's job survives a crash after the commit. Huey on Redis is shown, but is not the target.
-        Row("added_time", "redis", ("celery",), 1.5),
-        Row("added_time_huey", "redis", ("huey",)),
-        Row("added_time", "postgres", ("huey",), 1.8),
-        *on_both("transaction", "transaction_loop", "adispatch"),
-        *on_both("model_argument", "large_arguments", "retries", "due_together", "mixed"),
-        *on_both("many_queues", "many_workers", "distant_drain", "distant_single"),
-        Row("old_transaction", "postgres"),
-        *(Row(work, "mariadb") for work in ("drain", "bulk", "single")),
-        Row("output", "redis"),
-        Row("no_output", "redis"),
-        *on_both("start_up"),
-        Row("setup", "postgres"),
+    "peers": [
+        Row("drain", "redis", "dramatiq", "taskiq huey celery rq", target=10),
+        Row("drain", "postgres", "pgqueuer", f"huey procrastinate {_SLOWER}", target=2.5),
+        Row("drain", "sqlite", "huey", "django_tasks_db dbos", target=8),
+        Row("query", "redis", "dramatiq", "huey taskiq celery rq", target=1.8),
+        Row("query", "postgres", "pgqueuer", f"huey procrastinate {_SLOWER}", target=1.6),
+        Row("bulk", "redis", "huey", "rq dramatiq taskiq celery", target=8),
+        Row("bulk", "postgres", "pgqueuer", f"huey procrastinate {_SLOWER}", target=2),
+        Row("single", "redis", "huey", "dramatiq taskiq rq celery", target=1.1),
+        Row("single", "postgres", "pgqueuer", f"huey procrastinate {_SLOWER}", target=1.2),
+        # A crash after the commit loses the job of either peer on Redis.
+        Row("added_time", "redis", "celery huey", "dramatiq", target=1.5, target_peers="celery"),
+        Row("added_time", "postgres", "procrastinate", "huey django_tasks_db django_ox", target=1.8),
+        once("latency", "redis", "huey", "taskiq dramatiq celery rq"),
+        once("latency", "postgres", "huey", f"pgqueuer procrastinate {_SLOWER}"),
+        Row("chain", "redis", "huey", "celery dramatiq", target=1),
+        Row("chain", "postgres", "dbos huey", target=2),
+        Row("chain", "sqlite", "huey", "dbos"),
+        Row("chain", "mariadb", "huey"),
+        Row("chains", "redis", "huey", "celery dramatiq", target=2),
+        Row("chains", "postgres", "huey", "dbos", target=3),
+        Row("chains", "sqlite", "huey", "dbos"),
+        Row("chains", "mariadb", "huey"),
+        Row("batch", "redis", "huey", "celery", target=2),
+        Row("batch", "postgres", "huey", target=2),
+        Row("one_key", "redis", f"{_LOCKS} huey", "celery", baseline="chain", target=2, target_peers=_LOCKS),
+        Row("one_key", "postgres", f"{_LOCKS} huey", "pgqueuer", baseline="chain", target=2, target_peers=_LOCKS),
+        Row("one_key", "sqlite", "huey", "dbos", baseline="chain"),
+        # On MariaDB, Huey stalls when two workers want one lock.
+        Row("one_key", "mariadb", baseline="chain"),
+        Row("many_keys", "redis", "huey", "celery", baseline="tracked", bound=0.5),
+        Row("many_keys", "postgres", "huey", _LOCKS, baseline="tracked", bound=0.5),
+        Row("unique", "redis", "rq", baseline="tracked", bound=0.5),
+        Row("unique", "postgres", "pgqueuer", _LOCKS, baseline="tracked", bound=0.5),
+        *on_both("tracked", redis="huey", postgres="huey"),
+        *on_both("site_rate", "site_wait", redis="celery huey", postgres="huey"),
+        once("tasks", "postgres", "django_tasks_db", target=10),
+        once("sleep", "redis", "dramatiq", "celery", bound=90),
+        once("sleep_memory", "redis", "dramatiq", "celery", target=1),
+        once("memory", "redis", "celery huey", "dramatiq taskiq rq", target=1, target_peers="celery"),
+        once("memory_fork", "redis", "huey", "celery dramatiq taskiq rq", target=1),
+        once("large_memory", "redis", "celery", "dramatiq"),
+        once("large_memory_fork", "redis", "celery", "dramatiq", target=1),
     ],
     "growth": [
-        *on_both("claim_other", "claim_delayed", bound=2),
-        Row("claim_failed", "postgres", bound=2),
+        *on_both("claim_other", bound=2),
+        once("claim_delayed", "postgres", bound=2),
         *on_both("bulk_growth", "worker_growth", bound=10),
-        Row("retry_all", "postgres"),
-        Row("retry_growth", "postgres", bound=10),
-        *on_both("idle", bound=1),
-        Row("dashboard", "postgres", bound=300),
+        *on_both("rate_full", baseline="rate_empty", bound=0.9),
+        once("dashboard", "postgres", bound=300),
+    ],
+    "capacity": [
+        *on_both("notify"),
+        once("notify_memory", "postgres", bound=10),
+        once("sqs_calls", "sqs", bound=0.35),
+    ],
+    # These rows look for regressions. The report leaves them out, and --best runs them only if they are named.
+    "extra": [
+        *(once(work, "mariadb", "huey", "django_tasks_db") for work in ("drain", "bulk", "single")),
+        once("drain", "beanstalkd", "greenstalk", target=0.7),
+        *(
+            once(work, store, peers, baseline=baseline)
+            for store in ("sqlite", "mariadb")
+            for work, peers, baseline in (
+                ("many_keys", "huey", "tracked"),
+                ("unique", "dbos" if store == "sqlite" else "", "tracked"),
+                ("rate_full", "", "rate_empty"),
+            )
+        ),
+        once("fill", "redis", "huey", "celery", target=1),
+        once("fill", "postgres", "huey", target=1),
+        once("task_results", "postgres", "django_tasks_db", target=10),
+        once("async_sleep", "redis", "dramatiq", "celery", bound=90),
+        once("async_sleep_memory", "redis", "dramatiq", "celery", target=1),
+        *on_both("rate_empty", redis="huey", postgres="huey"),
+        *on_both("transaction", "transaction_loop", redis="huey celery", postgres="huey procrastinate"),
+        *on_both("adispatch", redis="taskiq", postgres="pgqueuer"),
+        *on_both("model_argument", "large_arguments", "retries", "mixed", redis="huey celery", postgres="huey"),
+        *on_both("due_together", "many_queues", redis="celery", postgres="procrastinate"),
+        *on_both("many_workers", "distant_drain", "distant_single", redis="huey", postgres="pgqueuer"),
+        once("old_transaction", "postgres", "pgqueuer"),
+        *on_both("start_up", redis="huey celery", postgres="huey pgqueuer"),
+        *on_both("idle", redis="huey celery", postgres="huey", bound=1),
+        *on_both("chain_time"),
+        once("chain_bytes", "postgres"),
+        *on_both("limited_key", bound=50),
+        *on_both("limited_fill", "limited_turns"),
+        once("claim_delayed", "redis", bound=2),
+        once("claim_failed", "postgres", bound=2),
+        once("retry_all", "postgres"),
+        once("retry_growth", "postgres", bound=10),
+        *on_both("mail", bound=1),
+        once("notify_queries", "postgres", bound=100),
+        once("metrics", "redis", bound=5),
+        once("metrics_time", "redis", bound=0.4),
+        once("sqs_idle", "sqs", bound=4),
+        once("output", "redis"),
+        once("no_output", "redis"),
+        once("setup", "postgres"),
     ],
 }
+PUBLISHED = {"peers": "Against peers", "growth": "Growth", "capacity": "Capacity"}

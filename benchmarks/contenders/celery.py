@@ -2,26 +2,35 @@
 
 import functools
 
-WORKERS = [
-    f"-m celery --app {__name__}:app worker --concurrency 2 --loglevel WARNING"
-    " --without-gossip --without-mingle --without-heartbeat"
-]
+from benchmarks.contenders import QUEUES
+
+_WORKER = (
+    f"-m celery --app {__name__}:app worker --loglevel WARNING --without-gossip --without-mingle --without-heartbeat"
+)
+WORKERS = [f"{_WORKER} --concurrency 2"]
 # Its thread pool is its smallest way to 100 slots, though it enforces no timeout. One process falls short of the rate.
-WAITING_WORKERS = [
-    WORKERS[0].replace("--concurrency 2", f"--pool threads --concurrency 50 --hostname {name}") for name in "ab"
-]
-BATCH = 700
-PACE = {"redis": {"drain": 1600, "query": 850, "bulk": 3000, "single": 2800}}
+_THREADS = [f"{_WORKER} --pool threads --concurrency 50 --hostname {name}" for name in "ab"]
+WORKERS_BY_WORK = {
+    "sleep": _THREADS,
+    "async_sleep": _THREADS,
+    "mixed": [f"{_WORKER} --concurrency 4"],
+    "many_queues": [f"{_WORKER} --concurrency 2 --queues {','.join(QUEUES)}"],
+}
+RATES = {"redis": {"drain": 1600, "query": 850, "single": 2800, "batch": 700, "large_arguments": 500, "retries": 500}}
 
 
-def settings(heat):
-    has_chords = heat["work"] in ("batch", "fill")  # They need results.
+def settings(trial):
+    has_results = trial["work"] in ("batch", "tracked")  # Chords need results.
     return {
-        "CELERY_RESULT_BACKEND": heat["redis_url"] if has_chords else None,
-        "CELERY_BROKER_URL": heat["redis_url"],
-        "CELERY_TASK_IGNORE_RESULT": not has_chords,
-        "CELERY_WORKER_PREFETCH_MULTIPLIER": 128,  # Its advice for short tasks.
+        "CELERY_RESULT_BACKEND": trial["redis_url"] if has_results else None,
+        "CELERY_BROKER_URL": trial["redis_url"],
+        "CELERY_TASK_IGNORE_RESULT": not has_results,
+        # Its advice is a deep prefetch for short tasks, and none where some are long.
+        "CELERY_WORKER_PREFETCH_MULTIPLIER": 1 if trial["work"] == "mixed" else 128,
         "CELERY_DB_REUSE_MAX": 10**9,  # Or it may close Django's connections around every task.
+        "CACHES": {
+            "default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": trial["redis_url"]}
+        },
     }
 
 
@@ -41,8 +50,29 @@ def __getattr__(name):
     raise AttributeError(name)
 
 
-def declare(uses_orm):
+def declare(uses_orm, key=None, tracked=False, retries=False):
+    if key:
+        return lambda function: application().task(max_retries=None)(_locked(function, key))
+    if retries:
+        return application().task(autoretry_for=(ConnectionError,), default_retry_delay=0)
     return application().task
+
+
+def _locked(function, key):
+    """It has no limit by key. Its cookbook takes a lock in Django's cache."""
+    from celery import current_task
+    from django.core.cache import cache
+
+    @functools.wraps(function)
+    def run(number, *arguments):
+        if not cache.add(key(number), 1, timeout=60):
+            raise current_task.retry(countdown=0)
+        try:
+            function(number, *arguments)
+        finally:
+            cache.delete(key(number))
+
+    return run
 
 
 def declare_async():
@@ -58,16 +88,26 @@ def declare_async():
     return declare_coroutine
 
 
-def dispatch_each(job, numbers):
+def with_options(job, queue=None, delay=None):
+    return job.signature(queue=queue, eta=delay)
+
+
+def dispatch_each(job, numbers, *arguments):
     for number in numbers:
-        job.delay(number)
+        job.delay(number, *arguments)
 
 
-def dispatch_many(job, numbers):
+def dispatch_many(job, numbers, *arguments):
     # What a group does, without the cost of its signatures.
     with application().producer_or_acquire() as producer:
         for number in numbers:
-            job.apply_async((number,), producer=producer)
+            job.apply_async((number, *arguments), producer=producer)
+
+
+def dispatch_chain(job, numbers, *arguments):
+    from celery import chain
+
+    chain([job.si(number, *arguments) for number in numbers]).delay()
 
 
 def dispatch_batch(job, numbers, last):

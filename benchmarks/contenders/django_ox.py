@@ -2,10 +2,11 @@
 
 # It only polls, by default once a second.
 WORKERS = ["manage.py ox_worker --processes 2 --concurrency 4 --interval 0.1 --verbosity 0"]
-PACE = {"postgres": {"drain": 700, "query": 550, "bulk": 11_000, "single": 2400}}
+TRANSACTIONAL = True
+RATES = {"postgres": {"drain": 700, "query": 550, "bulk": 11_000, "single": 2400}}
 
 
-def settings(heat):
+def settings(trial):
     return {"INSTALLED_APPS": ["django_ox"], "TASKS": {"default": {"BACKEND": "django_ox.backend.OxBackend"}}}
 
 

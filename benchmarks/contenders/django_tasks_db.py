@@ -4,13 +4,15 @@ from django.db import transaction
 
 # It only polls, by default once a second.
 WORKERS = ["manage.py db_worker --interval 0.1 --no-startup-delay --verbosity 0"] * 2
-PACE = {
-    "postgres": {"drain": 600, "query": 500, "bulk": 2900, "single": 2300, "tasks": 600, "task_results": 600},
+TRANSACTIONAL = True
+RATES = {
+    "postgres": {"drain": 600, "query": 500, "bulk": 2900, "single": 2300, "tasks": 600},
     "sqlite": {"drain": 650},
+    "mariadb": {"drain": 500},
 }
 
 
-def settings(heat):
+def settings(trial):
     return {
         "INSTALLED_APPS": ["django_tasks_db"],
         "TASKS": {"default": {"BACKEND": "django_tasks_db.DatabaseBackend"}},

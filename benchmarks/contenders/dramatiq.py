@@ -2,21 +2,24 @@
 
 # For jobs that never wait, one thread with a deep prefetch beats the default of eight threads.
 WORKERS = ["manage.py rundramatiq --processes 2 --threads 1 --skip-logging"]
-WAITING_WORKERS = ["manage.py rundramatiq --processes 1 --threads 100 --skip-logging"]
+_THREADS = ["manage.py rundramatiq --processes 1 --threads 100 --skip-logging"]
+WORKERS_BY_WORK = {"sleep": _THREADS, "async_sleep": _THREADS}
 ENVIRONMENT = {"dramatiq_queue_prefetch": "1000"}
-PACE = {"redis": {"drain": 9500, "query": 2300, "bulk": 9500, "single": 9500}}
+RATES = {"redis": {"drain": 9500, "query": 2300, "bulk": 9500, "single": 9500}}
 
 
-def settings(heat):
+def settings(trial):
     # The default list, less the two that record every job: Prometheus and the admin.
-    middleware = [f"dramatiq.middleware.{name}" for name in ("AgeLimit", "TimeLimit", "Callbacks", "Retries")]
-    if heat["work"].startswith("async"):
+    middleware = [
+        f"dramatiq.middleware.{name}" for name in ("AgeLimit", "TimeLimit", "Callbacks", "Pipelines", "Retries")
+    ]
+    if trial["work"].startswith("async"):
         middleware.append("dramatiq.middleware.AsyncIO")
     return {
         "INSTALLED_APPS": ["django_dramatiq"],
         "DRAMATIQ_BROKER": {
             "BROKER": "dramatiq.brokers.redis.RedisBroker",
-            "OPTIONS": {"url": heat["redis_url"]},
+            "OPTIONS": {"url": trial["redis_url"]},
             "MIDDLEWARE": [*middleware, "django_dramatiq.middleware.DbConnectionsMiddleware"],
         },
     }
@@ -39,3 +42,9 @@ def dispatch_each(job, numbers):
 
 # Its groups send one message at a time too.
 dispatch_many = dispatch_each
+
+
+def dispatch_chain(job, numbers):
+    import dramatiq
+
+    dramatiq.pipeline(job.message_with_options(args=(number,), pipe_ignore=True) for number in numbers).run()

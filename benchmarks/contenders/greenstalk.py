@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 from django.conf import settings as django_settings
 
 WORKERS = ["-m benchmarks.project.call benchmarks.contenders.greenstalk.work []"]
-PACE = {"beanstalkd": {"drain": 15_000}}
+RATES = {"beanstalkd": {"drain": 15_000}}
 
 
-def settings(heat):
+def settings(trial):
     return {}
 
 
@@ -19,7 +19,7 @@ def declare(uses_orm):
 def connect():
     import greenstalk
 
-    url = urlsplit(django_settings.HEAT["beanstalkd_url"])
+    url = urlsplit(django_settings.TRIAL["beanstalkd_url"])
     return greenstalk.Client((url.hostname, url.port))
 
 

@@ -10,12 +10,12 @@ from benchmarks.contenders.event_loop import as_coroutine, blocking, loop
 
 # Its own entry point, not `pgq run`, which in 1.6.0 crashes while it sets up logging.
 WORKERS = [f"-m benchmarks.project.call {__name__}.work []"] * 2
-PACE = {"postgres": {"drain": 22_000, "query": 3000, "bulk": 60_000, "single": 4800}}
+RATES = {"postgres": {"drain": 22_000, "query": 3000, "bulk": 60_000, "single": 4800, "one_key": 500, "unique": 15_000}}
 
 entrypoints = {}
 
 
-def settings(heat):
+def settings(trial):
     return {}
 
 
@@ -23,7 +23,7 @@ async def connect():
     import asyncpg
     from pgqueuer import AsyncpgDriver
 
-    return AsyncpgDriver(await asyncpg.connect(project_settings.HEAT["postgres_url"]))
+    return AsyncpgDriver(await asyncpg.connect(project_settings.TRIAL["postgres_url"]))
 
 
 @functools.cache
@@ -42,8 +42,8 @@ async def factory():
     from pgqueuer import PgQueuer
 
     queuer = PgQueuer(await connect())
-    for name, entrypoint in entrypoints.items():
-        queuer.entrypoint(name)(entrypoint)
+    for name, (entrypoint, limit) in entrypoints.items():
+        queuer.entrypoint(name, concurrency_limit=limit)(entrypoint)
     yield queuer
 
 
@@ -51,18 +51,21 @@ async def factory():
 async def work():
     import pgqueuer
 
-    await pgqueuer.run(factory, batch_size=100)
+    # A job keeps its slot until a full batch of outcomes is written, or a timer writes them.
+    await pgqueuer.run(factory, batch_size=1 if project_settings.TRIAL["work"] == "one_key" else 100)
 
 
-def declare(uses_orm):
+def declare(uses_orm, key=None, unique=False):
+    """Its limit covers a whole entrypoint, so all jobs must have the same key."""
+
     def register(function):
         run = as_coroutine(function, uses_orm)
 
         async def entrypoint(job):
             await run(int(job.payload))
 
-        entrypoints[function.__name__] = entrypoint
-        return function.__name__
+        entrypoints[function.__name__] = entrypoint, 1 if key else 0
+        return function.__name__, unique
 
     return register
 
@@ -74,9 +77,15 @@ async def enqueue_all(queue, calls):
 
 
 def dispatch_each(job, numbers):
-    enqueue_all(queries(), ((job, b"%d" % number) for number in numbers))
+    name, _ = job
+    enqueue_all(queries(), ((name, b"%d" % number) for number in numbers))
 
 
 def dispatch_many(job, numbers):
-    chunks = itertools.batched((b"%d" % number for number in numbers), 10_000)
-    enqueue_all(queries(), (([job] * len(chunk), list(chunk), [0] * len(chunk)) for chunk in chunks))
+    name, unique = job
+
+    def arguments(chunk):
+        keys = list(map(str, chunk)) if unique else None
+        return [name] * len(chunk), [b"%d" % number for number in chunk], [0] * len(chunk), None, keys
+
+    enqueue_all(queries(), map(arguments, itertools.batched(numbers, 10_000)))

@@ -10,10 +10,10 @@ from django.conf import settings as project_settings
 from benchmarks.contenders.event_loop import as_coroutine, blocking
 
 WORKERS = [f"-m taskiq worker {__name__}:worker --workers 2 --log-level WARNING --no-parse"]
-PACE = {"redis": {"drain": 8500, "query": 2100, "bulk": 8500, "single": 9000}}
+RATES = {"redis": {"drain": 8500, "query": 2100, "bulk": 8500, "single": 9000}}
 
 
-def settings(heat):
+def settings(trial):
     return {}
 
 
@@ -21,7 +21,7 @@ def settings(heat):
 def broker():
     from taskiq_redis import ListQueueBroker
 
-    return ListQueueBroker(project_settings.HEAT["redis_url"])
+    return ListQueueBroker(project_settings.TRIAL["redis_url"])
 
 
 def worker():

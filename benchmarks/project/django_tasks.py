@@ -5,7 +5,7 @@ from django.tasks import task
 
 from benchmarks.tally import Tally
 
-tally = Tally(settings.HEAT["tally"])
+tally = Tally(settings.TRIAL["tally"])
 
 
 @task

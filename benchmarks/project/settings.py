@@ -3,10 +3,10 @@ import os
 
 from benchmarks import contenders
 
-HEAT = json.loads(os.environ["BENCH_HEAT"])
+TRIAL = json.loads(os.environ["BENCH_TRIAL"])
 
 SECRET_KEY = "benchmarks"
-DATABASES = {"default": HEAT["database"] | {"CONN_MAX_AGE": None}}
+DATABASES = {"default": TRIAL["database"] | {"CONN_MAX_AGE": None}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 LOGGING = {
     "version": 1,
@@ -15,6 +15,6 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "WARNING"},
 }
 
-_own = contenders.load(HEAT["contender"]).settings(HEAT)
+_own = contenders.load(TRIAL["contender"]).settings(TRIAL)
 INSTALLED_APPS = [*_own.pop("INSTALLED_APPS", []), "benchmarks.project"]
 globals().update(_own)

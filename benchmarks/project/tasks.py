@@ -9,13 +9,27 @@ from benchmarks import contenders
 from benchmarks.project.models import Customer
 from benchmarks.tally import Tally
 
+WORK = settings.TRIAL["work"]
+RATE_LIMIT = 100_000
+SLOW_EVERY = 100
+
+# The options of `noop`, by work. Each contender's declare() turns them into its own.
+OPTIONS = {
+    "one_key": {"key": lambda number: "key"},  # One job of a key runs at a time.
+    "many_keys": {"key": lambda number: f"key{number % 1000}"},
+    "unique": {"unique": True},
+    "tracked": {"tracked": True},  # The job's outcome is stored.
+    "rate_empty": {"rate": RATE_LIMIT},  # This many may start in an hour.
+    "rate_full": {"rate": RATE_LIMIT},
+}
+
 adapter = contenders.current()
-tally = Tally(settings.HEAT["tally"])
+tally = Tally(settings.TRIAL["tally"])
 # Stands in for large libraries or a model. Every page is written, so that all of it is resident.
-ballast = b"x" * (200 * 2**20) if settings.HEAT["work"].startswith("large_memory") else b""
+ballast = b"x" * (200 * 2**20) if WORK.startswith("large_memory") else b""
 
 
-@adapter.declare(uses_orm=False)
+@adapter.declare(uses_orm=False, **OPTIONS.get(WORK, {}))
 def noop(number):
     tally.record(number)
 
@@ -37,7 +51,7 @@ def sleep(number):
     tally.record(number)
 
 
-if settings.HEAT["work"].startswith("async"):
+if WORK.startswith("async"):
 
     @adapter.declare_async()
     async def async_sleep(number):
@@ -48,3 +62,53 @@ if settings.HEAT["work"].startswith("async"):
 @adapter.declare(uses_orm=False)
 def after_chord(number, results):
     tally.record(number)
+
+
+@adapter.declare(uses_orm=False)
+def carry(number, payload):
+    tally.record(number)
+
+
+@adapter.declare(uses_orm=True)
+def read(number, customer):
+    _load(customer)
+    tally.record(number)
+
+
+@adapter.declare(uses_orm=False)
+def mixed(number):
+    tally.record(number)
+    time.sleep(0.001 if number % SLOW_EVERY else 2)
+
+
+if WORK == "retries":
+
+    @adapter.declare(uses_orm=False, retries=True)
+    def fail_once(number):
+        """Its tries are tallied as `number` and the one after."""
+        if not tally.runs[number]:
+            tally.record(number)
+            raise ConnectionError("The service is down.")
+        tally.record(number + 1)
+
+
+if WORK == "site":
+
+    @adapter.declare(uses_orm=True)
+    def update(number, customer):
+        _update(number, customer)
+
+    @adapter.declare(uses_orm=True, key=lambda number: f"account{number % 101}")
+    def update_in_turn(number, customer):
+        _update(number, customer)
+
+
+def _update(number, customer):
+    customer = _load(customer)
+    tally.record(number)
+    customer.name = f"Customer {number}"
+    customer.save(update_fields=["name"])
+
+
+def _load(customer):
+    return customer if isinstance(customer, Customer) else Customer.objects.get(pk=customer)

@@ -10,13 +10,13 @@ from benchmarks.work.draining import drain
 
 
 @work("Drain no-op django.tasks tasks", "tasks/s")
-def tasks(heat):
-    return drain(heat, heat.job_count(), fill, "noop")
+def tasks(trial):
+    return drain(trial, trial.job_count(), fill, "noop")
 
 
 @work("Drain django.tasks tasks that return a value", "tasks/s")
-def task_results(heat):
-    return drain(heat, heat.job_count(), fill, "double")
+def task_results(trial):
+    return drain(trial, trial.job_count("tasks"), fill, "double")
 
 
 def fill(count, task):
@@ -24,8 +24,8 @@ def fill(count, task):
 
 
 @work("Queue a mail, beyond the time to build it", "ms")
-def mail(heat):
-    return heat.call(overhead, heat.scaled(200))
+def mail(trial):
+    return trial.call(overhead, trial.scaled(200))
 
 
 def overhead(count):
@@ -50,9 +50,9 @@ def overhead(count):
 @work("Notify 50,000 recipients from a queryset", "recipients/s", name="notify")
 @work("Growth in peak memory while notifying them", "MB", name="notify_memory")
 @work("Queries through Django while notifying them", "queries", name="notify_queries")
-def notifications(heat):
-    heat.call(add_customers, heat.scaled(50_000))
-    return heat.call(notify_all)
+def notify(trial):
+    trial.call(add_customers, trial.scaled(50_000))
+    return trial.call(notify_all)
 
 
 def add_customers(count):

@@ -11,9 +11,9 @@ QUEUES = ("default", "mail", "reports", "search")
 
 
 @work("Load the slowest admin page, with a million failed and a million queued jobs", "ms")
-def dashboard(heat):
-    heat.call(fill, heat.scaled(1_000_000, least=40_000))
-    return report(heat.call(load_pages))
+def dashboard(trial):
+    trial.call(fill, trial.scaled(1_000_000, least=40_000))
+    return report(trial.call(load_pages))
 
 
 def report(pages):

@@ -7,7 +7,6 @@ import time
 from functools import partial
 
 from django.apps import apps
-from django.conf import settings
 from django.db import transaction
 
 from benchmarks import contenders
@@ -16,34 +15,37 @@ from benchmarks.work import work
 
 
 @work("Dispatch in bulk")
-def bulk(heat):
-    return heat.call(produce, "dispatch_many", heat.job_count())
+def bulk(trial):
+    return trial.call(produce, "dispatch_many", trial.job_count())
 
 
 @work("Dispatch one at a time")
-def single(heat):
-    return heat.call(produce, "dispatch_each", heat.job_count())
+def single(trial):
+    return trial.call(produce, "dispatch_each", trial.job_count())
 
 
 @work("Dispatch one job in each transaction", name="transaction")
 @work("Dispatch 1,000 jobs in a loop in each transaction", name="transaction_loop")
-@work("Await adispatch, one at a time", name="adispatch")
-def in_context(heat):
-    return heat.call(produce_in_context, heat.scaled(500))
+def in_context(trial):
+    return trial.call(produce_in_context, trial.scaled(500))
 
 
-@work("Time that one dispatch adds to a transaction with one insert", "µs")
-@work("The same, against Huey", "µs", name="added_time_huey")
-def added_time(heat):
-    return heat.call(time_added_to_a_transaction, heat.scaled(2000))
+@work("Await a dispatch, one at a time")
+def adispatch(trial):
+    # The peers of this row are async, so their ordinary dispatch is awaited.
+    count = trial.scaled(3000)
+    return trial.call(produce_awaited, count) if trial.name == PRODUCT else trial.call(produce, "dispatch_each", count)
+
+
+@work("Time that a dispatch adds to a transaction, which has one insert", "µs")
+def added_time(trial):
+    return trial.call(time_added_to_a_transaction, trial.scaled(1000))
 
 
 def time_added_to_a_transaction(count):
     """Blocks with and without a dispatch alternate. Each block's mean counts, so that occasional work is included."""
-    customers, block = apps.get_model("project.Customer").objects, 250
-    dispatch = partial(contenders.current().dispatch_each, contenders.job("noop"), [0])
-    if settings.HEAT["contender"] != PRODUCT:
-        dispatch = partial(transaction.on_commit, dispatch)
+    customers, block = apps.get_model("project.Customer").objects, 200
+    dispatch = partial(contenders.with_commit, contenders.current().dispatch_each, contenders.job("noop"), [0])
 
     def mean_time(action):
         start = time.perf_counter()
@@ -60,7 +62,7 @@ def time_added_to_a_transaction(count):
 
 def produce(method, count):
     dispatch, noop = getattr(contenders.current(), method), contenders.job("noop")
-    return pace(lambda numbers: dispatch(noop, numbers), count)
+    return dispatch_rate(lambda numbers: dispatch(noop, numbers), count)
 
 
 def produce_in_context(count):
@@ -70,22 +72,27 @@ def produce_in_context(count):
         def dispatch(numbers):
             for start in numbers[::size]:
                 with transaction.atomic():
-                    contenders.current().dispatch_each(noop, numbers[start : start + size])
+                    contenders.with_commit(contenders.current().dispatch_each, noop, numbers[start : start + size])
 
         return dispatch
 
-    async def awaited(numbers):
-        for number in numbers:
-            await noop.adispatch(number)
-
     return {
-        "transaction": pace(in_transactions_of(1), count),
-        "transaction_loop": pace(in_transactions_of(1000), 4 * count),
-        "adispatch": pace(lambda numbers: asyncio.run(awaited(numbers)), 2 * count),
+        "transaction": dispatch_rate(in_transactions_of(1), count),
+        "transaction_loop": dispatch_rate(in_transactions_of(1000), 4 * count),
     }
 
 
-def pace(dispatch, count):
+def produce_awaited(count):
+    noop = contenders.job("noop")
+
+    async def dispatch(numbers):
+        for number in numbers:
+            await noop.adispatch(number)
+
+    return dispatch_rate(lambda numbers: asyncio.run(dispatch(numbers)), count)
+
+
+def dispatch_rate(dispatch, count):
     dispatch(range(10))  # Connects, and loads whatever is lazy.
     start = time.perf_counter()
     dispatch(range(count))

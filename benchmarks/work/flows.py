@@ -1,24 +1,29 @@
 """Batches and chains."""
 
+import statistics
 import time
 
 from django.apps import apps
 from django.db import connection
 
 from benchmarks import contenders
+from benchmarks.trial import SECONDS, TIMEOUT
 from benchmarks.work import work
-from benchmarks.work.draining import steady_rate
+from benchmarks.work.draining import drain, rate, steady_rate
+from tests.support.servers import wait_until
+
+LONG, SHORT = 150, 5
 
 
-@work("Drain a batch or chord of no-op jobs, up to its callback", name="batch")
+@work("Drain a batch or chord of no-op jobs, up to its callback")
 @work("Dispatch a batch or chord", name="fill")
-def batches(heat):
-    count = heat.scaled(heat.adapter.BATCH)
-    heat.expect(count + 1)
-    filled = heat.call(send_batch, count)
-    heat.start_workers()
-    heat.wait_for_jobs()
-    return {"fill": filled, "batch": steady_rate(heat)}
+def batch(trial):
+    count = trial.job_count()
+    trial.expect(count + 1)
+    filled = trial.call(send_batch, count)
+    trial.start_workers()
+    trial.wait_for_jobs()
+    return {"fill": filled, "batch": steady_rate(trial)}
 
 
 def send_batch(count):
@@ -28,16 +33,53 @@ def send_batch(count):
     return count / (time.perf_counter() - start)
 
 
-@work("Run a chain", "links/s", name="chain")
-@work("Run a chain of 1,000 links, against one of 100", "times as long", name="chain_time")
-def chains(heat):
-    short = heat.scaled(100, least=5)
-    heat.expect(12 * short)
-    heat.call(send_chains, short)
-    heat.start_workers()
-    heat.wait_for_jobs()
-    began, middle, end = (heat.tally.times[links * short - 1] for links in (1, 2, 12))
-    return {"chain": 10 * short / (end - middle) * 1e9, "chain_time": (end - middle) / (middle - began)}
+@work(f"Run one chain of {LONG} links", "links/s", short_title="a chain")
+def chain(trial):
+    trial.expect(SHORT + 100 * LONG)
+    trial.start_workers()
+    spans = trial.call(run_chains_in_turn, trial.jobs, SECONDS * trial.scale)
+    trial.jobs = spans[-1][1]
+    trial.wait_for_jobs()
+    return statistics.median(rate(trial.tally.times[start:stop]) for start, stop in spans)
+
+
+def run_chains_in_turn(most, seconds):
+    """Run one chain after another for about `seconds`, and return the range of numbers of each."""
+    from benchmarks.project.tasks import noop, tally
+
+    def run(start, stop):
+        contenders.current().dispatch_chain(noop, range(start, stop))
+        wait_until(lambda: tally.runs[stop - 1], TIMEOUT, "The chain did not finish")
+        return start, stop
+
+    run(0, SHORT)  # This one waits for the workers to start.
+    spans, deadline = [], time.monotonic() + seconds
+    for start in range(SHORT, most, LONG):
+        spans.append(run(start, start + LONG))
+        if time.monotonic() > deadline:
+            break
+    return spans
+
+
+@work(f"Run 600 chains of {SHORT} links", "links/s")
+def chains(trial):
+    return drain(trial, SHORT * trial.scaled(600), fill_chains)
+
+
+def fill_chains(links):
+    for start in range(0, links, SHORT):
+        contenders.current().dispatch_chain(contenders.job("noop"), range(start, start + SHORT))
+
+
+@work("Run a chain of 1,000 links, against one of 100", "times as long")
+def chain_time(trial):
+    short = trial.scaled(100, least=5)
+    trial.expect(12 * short)
+    trial.call(send_chains, short)
+    trial.start_workers()
+    trial.wait_for_jobs()
+    began, middle, end = (trial.tally.times[links * short - 1] for links in (1, 2, 12))
+    return (end - middle) / (middle - began)
 
 
 def send_chains(short):
@@ -50,8 +92,8 @@ def send_chains(short):
 
 
 @work("Store a chain of 1,000 links, against one of 100", "times the bytes")
-def chain_bytes(heat):
-    return heat.call(growth, 1000) / heat.call(growth, 100)
+def chain_bytes(trial):
+    return trial.call(growth, 1000) / trial.call(growth, 100)
 
 
 def growth(links):

@@ -16,21 +16,21 @@ IDLE_SECONDS = 5
 @work("Claim beside a million jobs of another queue", "times the cost", name="claim_other")
 @work("Growth in peak memory while dispatching a million jobs", "MB", name="bulk_growth")
 @work("Growth in a worker's memory over a million jobs", "MB", name="worker_growth")
-def long_queue(heat):
-    count = heat.scaled(MILLION, least=1000)
-    heat.expect(count)
-    cost, growth = heat.call(claim_beside, count, "probe", {})
-    heat.start_workers()
-    heat.wait_for_jobs(first=count // 10)
-    pids = heat.worker_pids()
+def long_queue(trial):
+    count = trial.scaled(MILLION, least=1000)
+    trial.expect(count)
+    cost, growth = trial.call(claim_beside, count, "probe", {})
+    trial.start_workers()
+    trial.wait_for_jobs(first=count // 10)
+    pids = trial.worker_pids()
     early = private_megabytes(pids)
-    heat.wait_for_jobs()
+    trial.wait_for_jobs()
     return {"claim_other": cost, "bulk_growth": growth, "worker_growth": private_megabytes(pids) - early}
 
 
 @work("Claim beside a million delayed jobs", "times the cost")
-def claim_delayed(heat):
-    return heat.call(claim_beside, heat.scaled(MILLION), "default", {"delay": 86400})[0]
+def claim_delayed(trial):
+    return trial.call(claim_beside, trial.scaled(MILLION), "default", {"delay": 86400})[0]
 
 
 def claim_beside(count, queue, options):
@@ -44,8 +44,8 @@ def claim_beside(count, queue, options):
 @work("Claim beside a million failed jobs", "times the cost", name="claim_failed")
 @work("Retry a million failed jobs", name="retry_all")
 @work("Growth in peak memory while retrying them", "MB", name="retry_growth")
-def failures(heat):
-    return heat.call(fail_and_retry, heat.scaled(MILLION))
+def failures(trial):
+    return trial.call(fail_and_retry, trial.scaled(MILLION))
 
 
 def fail_and_retry(count):
@@ -79,10 +79,10 @@ def claim_seconds(queue):
 
 
 @work("An idle worker, over all its processes", "% of a core")
-def idle(heat):
-    drain(heat, 20, fill, "noop")
+def idle(trial):
+    drain(trial, 20, fill, "noop")
     time.sleep(1)
-    pids = heat.worker_pids()
+    pids = trial.worker_pids()
     before = processor_seconds(pids)
     time.sleep(IDLE_SECONDS)
     return 100 * (processor_seconds(pids) - before) / IDLE_SECONDS

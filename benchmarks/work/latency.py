@@ -13,23 +13,18 @@ SAMPLES = 60
 
 
 @work("Dispatch to start on an idle worker", "ms")
-def latency(heat):
-    count = WARM_UP + max(5, round(SAMPLES * heat.scale))
-    heat.expect(count)
-    heat.call(load_once)
-    heat.start_workers()
-    sent = heat.call(produce, count)
-    heat.wait_for_jobs()
-    return statistics.median(heat.tally.times[number] - sent[number] for number in range(WARM_UP, count)) / 1e6
-
-
-def load_once():
-    """Huey creates its tables as it loads, and two processes that do so together collide."""
+def latency(trial):
+    count = WARM_UP + max(5, round(SAMPLES * trial.scale))
+    trial.expect(count)
+    trial.start_workers()
+    sent = trial.call(produce, count)
+    trial.wait_for_jobs()
+    return statistics.median(trial.tally.times[number] - sent[number] for number in range(WARM_UP, count)) / 1e6
 
 
 def produce(count):
     """Return the time at which each dispatch began."""
-    tally = Tally(settings.HEAT["tally"])
+    tally = Tally(settings.TRIAL["tally"])
     sent = []
 
     def paced():

@@ -9,18 +9,18 @@ from benchmarks.work.draining import drain, fill
 
 
 @work("Drain no-op jobs with metrics, against without", "% of the rate lost")
-def metrics(heat):
+def metrics(trial):
     rates = {True: 0, False: 0}
     for is_on in (True, False, False, True):  # So that a drift in the machine's speed favours neither.
-        heat.addresses["metrics"] = is_on
-        rates[is_on] += drain(heat, heat.job_count("drain"), fill, "noop")
-        heat.stop_workers()
+        trial.addresses["metrics"] = is_on
+        rates[is_on] += drain(trial, trial.job_count("drain"), fill, "noop")
+        trial.stop_workers()
     return 100 * (1 - rates[True] / rates[False])
 
 
 @work("Count no-op jobs in the supervisor, 500 at a time", "µs of CPU a job")
-def metrics_time(heat):
-    return heat.call(count, heat.scaled(1000, least=1))
+def metrics_time(trial):
+    return trial.call(count, trial.scaled(1000, least=1))
 
 
 def count(batches):

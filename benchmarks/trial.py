@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import signal
 import subprocess
@@ -16,18 +17,19 @@ from tests.support.servers import kill_tree, process_tree
 
 ROOT = Path(__file__).resolve().parent.parent
 SECONDS = 1  # How long a measurement should last.
-PATIENCE = 30  # Seconds without progress after which a contender has failed.
+TIMEOUT = 30  # Seconds without progress after which a contender has failed.
 
 
-class HeatFailed(Exception):
+class TrialFailed(Exception):
     pass
 
 
-class Heat(contextlib.ExitStack):
-    def __init__(self, name, row, stores, scale):
+class Trial(contextlib.ExitStack):
+    def __init__(self, name, work, store, stores, scale):
         super().__init__()
         self.name = name
-        self.row = row
+        self.work = work
+        self.store = store
         self.stores = stores
         self.scale = scale
         self.adapter = contenders.load(name)
@@ -40,7 +42,7 @@ class Heat(contextlib.ExitStack):
             self.tally_path = Path(stack.enter_context(tempfile.NamedTemporaryFile(dir="/dev/shm")).name)
             self.log = stack.enter_context((self.directory / "stderr.log").open("ab"))
             self.expect(1)
-            self.addresses = stack.enter_context(getattr(self.stores, self.row.store)(self))
+            self.addresses = stack.enter_context(getattr(self.stores, self.store)(self))
             stack.callback(self.stop_workers)
             self.push(stack.pop_all())
         return self
@@ -50,7 +52,8 @@ class Heat(contextlib.ExitStack):
 
     def job_count(self, work=None):
         """As many jobs as this contender gets through in the length of a measurement."""
-        return self.scaled(self.adapter.PACE[self.row.store][work or self.row.work] * SECONDS)
+        rates = self.adapter.RATES[self.store]
+        return self.scaled(rates.get(work or self.work, rates["drain"]) * SECONDS)
 
     def expect(self, jobs):
         """Make room to tally jobs numbered from 0. Call it before starting any process."""
@@ -67,46 +70,51 @@ class Heat(contextlib.ExitStack):
         command = ["-m", "benchmarks.project.call", target, json.dumps(arguments)]
         with self._spawn(command, stdout=subprocess.PIPE) as process:
             try:
-                output, _ = process.communicate(timeout=10 * PATIENCE * max(1, self.scale))
+                output, _ = process.communicate(timeout=10 * TIMEOUT * max(1, self.scale))
             except subprocess.TimeoutExpired:
-                raise self._failure(f"{target} did not finish") from None
+                raise self.failure(f"{target} did not finish") from None
             finally:
                 process.kill()
         if process.returncode:
-            raise self._failure(f"{target} exited with status {process.returncode}")
+            raise self.failure(f"{target} exited with status {process.returncode}")
         return json.loads(output)
 
+    def worker_commands(self):
+        return getattr(self.adapter, "WORKERS_BY_WORK", {}).get(self.work, self.adapter.WORKERS)
+
     def start_workers(self, commands=None, output=subprocess.DEVNULL):
-        for command in commands or self.adapter.WORKERS:
+        for command in commands or self.worker_commands():
             self.workers.append(self._spawn(command.split(), stdout=output))
 
     def worker_pids(self):
         return [pid for worker in self.workers for pid in process_tree(worker.pid)]
 
-    def wait_for_jobs(self, first=None):
-        """Wait until the `first` jobs have run, or until all have and check that none ran twice."""
-        progress, deadline = None, None
-        while (missing := self.tally.first_missing(self.jobs)) < (first or self.jobs):
+    def wait_for_jobs(self, first=None, seconds=None):
+        """Wait until all jobs have run, or the `first` ones, or until `seconds` after one has. None may run twice."""
+        progress, deadline, end = None, None, math.inf
+        while (missing := self.tally.first_missing(self.jobs)) < (first or self.jobs) and time.monotonic() < end:
             if missing != progress:
-                progress, deadline = missing, time.monotonic() + PATIENCE * max(1, self.scale)
+                progress, deadline = missing, time.monotonic() + TIMEOUT * max(1, self.scale)
+            if seconds and any(self.tally.runs):
+                end = min(end, time.monotonic() + seconds)
             if time.monotonic() > deadline:
-                raise self._failure(f"job {missing:,} of {self.jobs:,} never ran")
+                raise self.failure(f"job {missing:,} of {self.jobs:,} never ran")
             for worker in self.workers:
                 if worker.poll() is not None:
-                    raise self._failure(f"a worker exited with status {worker.returncode}")
+                    raise self.failure(f"a worker exited with status {worker.returncode}")
             time.sleep(0.05)
-        if not first and (repeats := sum(self.tally.runs) - self.jobs):
-            raise self._failure(f"{repeats:,} runs were repeats")
+        if not first and (repeated := len(bytes(self.tally.runs).translate(None, b"\0\1"))):
+            raise self.failure(f"{repeated:,} jobs ran more than once")
 
     def facts(self, addresses):
         """What the contender's settings are made from."""
-        names = {"contender": self.name, "store": self.row.store, "work": self.row.work, "tally": str(self.tally_path)}
+        names = {"contender": self.name, "store": self.store, "work": self.work, "tally": str(self.tally_path)}
         return names | addresses
 
     def _spawn(self, arguments, stdout):
         environment = os.environ | getattr(self.adapter, "ENVIRONMENT", {})
         environment |= {
-            "BENCH_HEAT": json.dumps(self.facts(self.addresses)),
+            "BENCH_TRIAL": json.dumps(self.facts(self.addresses)),
             "DJANGO_SETTINGS_MODULE": "benchmarks.project.settings",
             "PYTHONPATH": str(ROOT),
         }
@@ -122,8 +130,8 @@ class Heat(contextlib.ExitStack):
         )
 
     def stop_workers(self):
-        # Some peers take seconds to stop, and nothing of their store is kept, so the default is no grace.
-        grace = getattr(self.adapter, "GRACE", 0)
+        # Some peers take seconds to stop, and nothing of their store is kept, so by default they are killed.
+        grace = getattr(self.adapter, "STOP_TIMEOUT", 0)
         for worker in self.workers if grace else ():
             worker.send_signal(signal.SIGTERM)
         while self.workers:
@@ -137,6 +145,6 @@ class Heat(contextlib.ExitStack):
                 kill_tree(worker.pid)
                 worker.wait()
 
-    def _failure(self, reason):
+    def failure(self, reason):
         last_lines = Path(self.log.name).read_text(errors="replace").splitlines()[-15:]
-        return HeatFailed("\n".join([reason, *last_lines]))
+        return TrialFailed("\n".join([reason, *last_lines]))
