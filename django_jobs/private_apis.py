@@ -1,4 +1,4 @@
-"""Every use of a private API of Django or the standard library. tests/test_private_apis.py has a test for each."""
+"""Every use of a private API of Django, psycopg or the standard library. tests/test_private_apis.py tests each."""
 
 import asyncio
 import atexit
@@ -100,6 +100,11 @@ def take_connection_pools(connection: Any) -> list[Any]:
     """Make Django forget the pools of this connection's backend, without closing them. Return them."""
     pools = getattr(connection, "_connection_pools", {})
     return [pools.pop(alias) for alias in list(pools)]
+
+
+def delete_without_signals(rows: Any) -> int:
+    """Delete a queryset in one statement. With delete(), a project's catch-all receivers would load every row."""
+    return int(rows._raw_delete(rows.db))
 
 
 def interpreter_flags() -> list[str]:

@@ -15,7 +15,7 @@ from django.db import OperationalError, connection, connections, transaction
 from django.test.utils import CaptureQueriesContext, setup_test_environment, teardown_test_environment
 
 from django_jobs import private_apis
-from django_jobs.models import FailedJob
+from django_jobs.models import FailedJob, Marker
 
 
 @pytest.mark.django_db(databases=["default", "other"])
@@ -150,3 +150,10 @@ def test_a_running_event_loop_can_be_set_and_a_closed_one_forgotten():
 
     with ThreadPoolExecutor(1) as thread:
         thread.submit(in_a_new_thread).result()
+
+
+def test_rows_are_deleted_without_being_loaded(db, django_assert_num_queries):
+    Marker.objects.create(kind="pause", key="mail")
+
+    with django_assert_num_queries(1):
+        assert private_apis.delete_without_signals(Marker.objects.all()) == 1

@@ -118,7 +118,7 @@ class BatchAdmin(ListAdmin):
                 "url": self.link(request, Batch, "change", flow.id),
                 "segments": _segments(flow),
                 "children": [self._branch(request, child) for child in node.children],
-                "unshown": node.unshown,
+                "hidden_members": node.hidden_members,
             }
         return shown
 

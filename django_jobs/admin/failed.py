@@ -23,7 +23,7 @@ from django_jobs.admin.lists import GroupFilter, IndexedValuesFilter, ListAdmin,
 from django_jobs.admin.outcomes import delete_and_report, report_gone, retry_and_report
 from django_jobs.admin.pages import COUNT_CAP
 from django_jobs.models import Batch, FailedJob
-from django_jobs.operations.failed import failed_so_far
+from django_jobs.operations.failed import last_failed_row_id
 from django_jobs.operations.masking import mask_urls
 
 Rows = QuerySet[FailedJob]
@@ -167,7 +167,7 @@ class FailedJobAdmin(ListAdmin):
             ("index", "0"),
             ("select_across", "1" if _selects_all(request) else "0"),
             ("next", request.POST.get("next", "")),
-            ("up_to", str(failed_so_far())),
+            ("up_to", str(last_failed_row_id())),
             *((ACTION_CHECKBOX_NAME, key) for key in request.POST.getlist(ACTION_CHECKBOX_NAME)),
         ]
         example = rows.first() if "fingerprint" in request.GET else None

@@ -16,16 +16,16 @@ from django_jobs.admin.pages import log
 from django_jobs.db.access import translate_errors
 from django_jobs.exceptions import JobsError
 from django_jobs.models import FailedJob
-from django_jobs.operations.bulk import hand_over, is_large
-from django_jobs.operations.failed import retry, stranded_among
+from django_jobs.operations.bulk import dispatch_bulk_action, is_large
+from django_jobs.operations.failed import count_on_removed_connections, retry
 from django_jobs.operations.tables import delete_in_chunks
 
 
 def retry_and_report(request: HttpRequest, failed: QuerySet[FailedJob], subject: str = "") -> None:
     with _reporting_errors(request):
-        stranded, refused = stranded_among(failed), Counter[str]()
+        stranded, refused = count_on_removed_connections(failed), Counter[str]()
         if is_large(failed):
-            count = hand_over(failed.exclude(connection__in=stranded), deletes=False)
+            count = dispatch_bulk_action(failed.exclude(connection__in=stranded), deletes=False)
             text = _("Workers will requeue %s jobs in the background.") % formats.number(count)
         else:
             retried = retry(failed)
@@ -48,7 +48,7 @@ def retry_and_report(request: HttpRequest, failed: QuerySet[FailedJob], subject:
 def delete_and_report(request: HttpRequest, failed: QuerySet[FailedJob], subject: str = "") -> None:
     with _reporting_errors(request):
         if is_large(failed):
-            count = hand_over(failed, deletes=True)
+            count = dispatch_bulk_action(failed, deletes=True)
             text = _("Workers will delete %s failed jobs in the background.") % formats.number(count)
         else:
             count = delete_in_chunks(failed)

@@ -19,8 +19,8 @@ from django_jobs.operations.status import LOW_CAP, ConnectionStatus, QueueStatus
 
 _PAGE = 50
 _IN_NO_QUEUE = {
-    "limited": (_("Blocked by a limit"), waiting.held_by_limits),
-    "turn": (_("Waiting for their turn"), waiting.awaiting_their_turn),
+    "limited": (_("Blocked by a limit"), waiting.blocked_by_limits),
+    "turn": (_("Waiting for their turn"), waiting.pending_in_flows),
 }
 
 

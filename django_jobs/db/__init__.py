@@ -4,7 +4,7 @@ from django.db import connections
 
 
 def prepare_for_a_second_writer(alias: str) -> None:
-    """A worker writes while requests do. SQLite fails a deferred transaction that reads and then meets a writer."""
+    """Make SQLite's transactions IMMEDIATE. A deferred one fails if a worker writes between its read and its write."""
     database = connections.settings[alias]
     if database["ENGINE"].endswith(("sqlite3", "spatialite")):
         database["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")

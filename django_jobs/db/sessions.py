@@ -31,13 +31,13 @@ class SupervisorSession:
         options = self.dialect.supervisor_options(connection.settings_dict["OPTIONS"], DEADLINE)
         connection.settings_dict = connection.settings_dict | {"OPTIONS": options, "AUTOCOMMIT": True}
         connection.execute_wrappers.append(self._note_statement)
-        self._active_at = self._patience = 0.0
+        self._active_at = self._timeout = 0.0
         self._was_cut = False
 
     @contextmanager
     def round_trip(self, expected_wait: float = 0) -> Iterator[None]:
         """Give each statement in the block a deadline. After an error, the next round trip reconnects."""
-        self._active_at, self._patience = monotonic(), expected_wait + DEADLINE
+        self._active_at, self._timeout = monotonic(), expected_wait + DEADLINE
         _in_round_trip.add(self)
         try:
             yield
@@ -59,8 +59,8 @@ class SupervisorSession:
         return execute(*statement)
 
     def cut_if_overdue(self) -> None:
-        """Called from another thread."""
-        if monotonic() > self._active_at + self._patience:
+        """Break the connection if its statement is past the deadline. Another thread calls this."""
+        if monotonic() > self._active_at + self._timeout:
             if self.dialect.is_idle:
                 self._active_at = monotonic()  # The thread is busy with something other than the database.
             else:

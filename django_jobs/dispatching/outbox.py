@@ -35,19 +35,19 @@ class Outbox:
         self.rows.insert(messages, ready_early=self.target.abilities.longest_delay)
 
     def relay(
-        self, queues: Sequence[str], at_least: int = 1, *, hurried: bool = False, within: float = math.inf
+        self, queues: Sequence[str], at_least: int = 1, *, ready_only: bool = False, within: float = math.inf
     ) -> int:
         """Push the oldest rows until `at_least` are pushed, none are left, or `within` seconds have passed.
 
-        A commit callback passes `hurried`, with one queue. Rows with long delays are then left to the workers.
+        A commit callback passes `ready_only`, with one queue. Rows with long delays are then left to the workers.
         """
         relayed, deadline = 0, monotonic() + within
-        chunk = min(_CHUNK, self.target.abilities.batch)  # One call, so that a slow broker does not outlast the lease.
+        chunk = min(_CHUNK, self.target.abilities.batch)  # One call to the broker must end within the lease.
         pushed: list[Message] = []
         more = True
         while more or pushed:
-            # Rows are claimed first, so that a commit hook and a worker never both push one.
-            claimed, next_due = self.rows.exchange(pushed, queues, chunk if more else 0, ready_only=hurried)
+            # Rows are claimed first, so that a commit callback and a worker never both push one.
+            claimed, next_due = self.rows.exchange(pushed, queues, chunk if more else 0, ready_only=ready_only)
             pushed = self._push(claimed)
             relayed += len(pushed)
             is_wanted = relayed < at_least and monotonic() < deadline
@@ -98,7 +98,7 @@ def _announce(written: Counter[tuple[str, str]]) -> None:
             driver.wake(queue)
         elif connection not in unreachable:
             try:
-                get_outbox(connection).relay([queue], at_least=count, hurried=True)
+                get_outbox(connection).relay([queue], at_least=count, ready_only=True)
             except StoreUnavailable as error:
                 unreachable.add(connection)
                 logger.warning("Jobs wait in the outbox until a worker can relay them. %s", error)

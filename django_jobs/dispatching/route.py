@@ -70,8 +70,8 @@ class Route:
         self._lacks_worker = not (definition.is_reachable or driver.in_process)
         if self.priority:
             self._fixed += f',"priority":{self.priority}'
-        if travelling := {name: value for name, value in given.items() if name not in _FOR_SENDING}:
-            self._fixed += f',"options":{codec.encode_named(travelling, self._owner, "option", code=True)}'
+        if stored_options := {name: value for name, value in given.items() if name not in _FOR_SENDING}:
+            self._fixed += f',"options":{codec.encode_named(stored_options, self._owner, "option", code=True)}'
 
     def serialize(self, job: BoundJob, job_id: str, members: str, runs_here: bool = False) -> Outgoing:
         """Return the job's message. `members` is JSON text to add to the envelope, and includes the locale."""
@@ -105,8 +105,8 @@ class Route:
 
     def serialize_with_headers(self, job: BoundJob, job_id: str, locale: str, **headers: Any) -> PendingJob:
         """Serialize a job that has features, with the header of each feature."""
-        for name, stamp in self.header_builders.items():
-            headers[name] = stamp(job)
+        for name, build in self.header_builders.items():
+            headers[name] = build(job)
         message = self.serialize(job, job_id, f'{locale},"features":{envelope.compact_json(headers)}')
         return PendingJob(job_id, job.name, self.connection, message, headers)
 

@@ -10,6 +10,7 @@ from django_jobs.lifecycle.states import State
 from django_jobs.lifecycle.subjects import KEPT_FOR
 from django_jobs.models import Batch, FailedJob, JobNote, JobRecord, JobSubject
 from django_jobs.models.paging import PAGE
+from django_jobs.private_apis import delete_without_signals
 
 _LOOK_AGAIN_AFTER = 86400  # A row that is still needed is looked at again after this many seconds.
 
@@ -74,5 +75,5 @@ def _delete_page(rows: QuerySet[Any]) -> int:
     if not (keys := list(rows.values_list("pk", flat=True)[:PAGE])):
         return 0
     page = rows.filter(pk__in=keys)
-    transact(lambda: page._raw_delete(page.db))
+    transact(partial(delete_without_signals, page))
     return len(keys)

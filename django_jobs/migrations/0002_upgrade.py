@@ -130,6 +130,7 @@ class Migration(migrations.Migration):
                 verbose_name="state",
             ),
         ),
+        migrations.AddField(model_name="queuedjob", name="delay", field=models.BigIntegerField(null=True)),
         TuneUntunedTables(),  # After the last CreateModel, so that new tables get their collation on MySQL.
         migrations.RunPython(convert_rows, migrations.RunPython.noop),
     ]

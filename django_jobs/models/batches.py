@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Batch(JobsModel):
-    """A batch, or a chain, which is a sequential one. Its counts are as of its last read from the database."""
+    """A batch or a chain. A chain is a sequential batch. Call refresh_from_db() for the current counts."""
 
     id = models.CharField(_("id"), primary_key=True, max_length=32)
     name = models.CharField(_("name"), max_length=255, blank=True)
@@ -78,7 +78,7 @@ class Batch(JobsModel):
         return provided.add_to_flow(self, jobs)
 
     def cancel(self) -> bool:
-        """Skip the members that have not started. False if it had finished or been cancelled already."""
+        """Skip the members that have not started. Return False if the batch was finished or cancelled already."""
         return provided.cancel_flow(self)
 
     async def aadd(self, jobs: Iterable[Member] | Member) -> int:

@@ -17,7 +17,7 @@ class Duplicate(JobsModel):
     # A debounced dispatch keeps its key and the id of its hold, which is its place in that key's order.
     key = models.CharField(max_length=40, blank=True, default="", db_index=True)
     hold_id = models.BigIntegerField(null=True)
-    look_at = models.BigIntegerField(null=True, default=0, db_index=True)  # When a sweep should check its owner.
+    look_at = models.BigIntegerField(null=True, default=0, db_index=True)  # When maintenance checks its owner.
 
     objects: ClassVar[JobsManager[Self]] = JobsManager()
 

@@ -12,7 +12,7 @@ from django_jobs.models.base import JobsManager, JobsModel
 
 
 class FingerprintField(models.CharField):
-    """It is equal for failures with the same job name, exception type and place in the code."""
+    """A hash that is equal for failures with the same job name, exception type and place in the code."""
 
     def pre_save(self, model_instance: Any, add: bool) -> str:
         cause = (model_instance.name, model_instance.exception_type, model_instance.location)

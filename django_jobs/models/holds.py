@@ -7,7 +7,7 @@ from django_jobs.models.base import JobsManager, JobsModel
 
 
 class Hold(JobsModel):
-    """Says that one job has, or waits for, one key of a limit. Times are as in QueuedJob."""
+    """Records that one job has, or waits for, one key of a limit. Times are as in QueuedJob."""
 
     class Kind(models.TextChoices):
         UNIQUE = "unique", _("unique")
@@ -19,7 +19,7 @@ class Hold(JobsModel):
         WAITING = 0, _("waiting")  # Its job is blocked, or is unique and waits for its duplicates to commit.
         QUEUED = 1, _("queued")
         RUNNING = 2, _("running")
-        SPENT = 3, _("spent")  # It is a start that still counts against a rate, or its job was superseded.
+        SPENT = 3, _("spent")  # Its job's start still counts against a rate, or its job was superseded.
         STARTED = 4, _("released at its start")  # Its job is unique until it starts, and has started.
         FAILED = 5, _("failed")  # Its job is debounced, and has failed.
 
@@ -34,7 +34,7 @@ class Hold(JobsModel):
     size = models.IntegerField(default=1)
     period = models.BigIntegerField(default=0)
     until = models.BigIntegerField(null=True)  # When it stops counting. Null if it never does.
-    look_at = models.BigIntegerField(null=True, db_index=True)  # When a sweep should look at it.
+    look_at = models.BigIntegerField(null=True, db_index=True)  # When maintenance should next check it.
 
     objects: ClassVar[JobsManager[Self]] = JobsManager()
 

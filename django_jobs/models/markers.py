@@ -6,17 +6,17 @@ from django_jobs.models.base import JobsManager, JobsModel
 
 
 class Marker(JobsModel):
-    """A note that every worker reads, such as "this queue is paused"."""
+    """A small shared value, such as "this queue is paused". Its kind decides what its key and value mean."""
 
     class Kind(models.TextChoices):
         PAUSE = "pause"
-        RESTART = "restart"  # One worker, by id, or all.
-        CANCEL = "cancel"  # A running job, by id.
+        RESTART = "restart"  # A request to restart one worker, or all of them.
+        CANCEL = "cancel"  # A request to cancel a running job.
         EXEMPT = "exempt"  # A member that was retried after its batch was cancelled, by id.
         LOCK = "lock"  # A row that limits lock.
         ERRORS = "errors"  # A circuit breaker's count.
         OPEN_UNTIL = "open_until"
-        TURN = "turn"  # When some worker last did a maintenance task that one does for all.
+        TURN = "turn"  # When a worker last did a maintenance task that workers take turns at.
         LONG_WAIT = "long_wait"  # A queue whose wait has been signalled.
 
     kind = models.CharField(max_length=16)

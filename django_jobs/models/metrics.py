@@ -6,7 +6,7 @@ from django_jobs.models.base import JobsManager, JobsModel
 
 
 class MetricReport(JobsModel):
-    """What one worker counted in a few seconds, until it is added to the buckets. Times are as in QueuedJob."""
+    """A few seconds of one worker's counts, not yet added to the buckets. Times are as in QueuedJob."""
 
     at = models.BigIntegerField()
     connection = models.CharField(max_length=80)
@@ -22,7 +22,7 @@ class MetricReport(JobsModel):
 
 
 class Bucket(JobsModel):
-    """All workers' runs in the `seconds` from `at`. Where both are 0, it is the running total."""
+    """Counts all workers' runs in the `seconds` from `at`. A bucket in which both are 0 holds the all-time total."""
 
     seconds = models.IntegerField()
     at = models.BigIntegerField()
@@ -55,7 +55,7 @@ class QueueMetric(Bucket):
 class JobMetric(Bucket):
     name = models.CharField(max_length=255)
     run_sum = models.FloatField(default=0)
-    histogram = models.BinaryField(default=b"")  # Of run times, as metrics.histogram packs it.
+    histogram = models.BinaryField(default=b"")  # The run times, in the format of metrics.histogram.
 
     objects: ClassVar[JobsManager[Self]] = JobsManager()
 

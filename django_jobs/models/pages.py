@@ -1,4 +1,4 @@
-"""The admin lists and permits only models, so the pages that have no table of their own borrow one."""
+"""Proxy models for the admin pages that have no table. The admin's index and permissions need a model."""
 
 from django.utils.translation import gettext_lazy as _
 

@@ -5,7 +5,7 @@ from django.db.models import Max, QuerySet
 
 T = TypeVar("T")
 
-# Rows in one statement: brief for other writers, and too few for MariaDB to turn a list of ids into a join.
+# The rows in one statement. More would delay other writers, and MariaDB would turn the list of ids into a join.
 PAGE = 500
 
 
@@ -14,7 +14,7 @@ def pages(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def pages_of_keys(rows: QuerySet[Any], size: int) -> Iterator[list[Any]]:
-    """Their primary keys in order, a query a page. Rows that are added meanwhile are left out, so the walk ends."""
+    """Yield pages of primary keys, in order. Rows that are added meanwhile are left out, so that this ends."""
     highest = rows.model.objects.aggregate(highest=Max("pk"))["highest"]
     if highest is None:
         return

@@ -24,13 +24,13 @@ class QueuedJob(JobsModel):
     state = models.SmallIntegerField(_("state"), choices=State, default=State.READY)
     # When the state ends: the delay, the lease, or the last chance to renew it. 0 while ready.
     until = models.BigIntegerField(default=0)
-    # Minus the priority, so that one ascending index gives the order of claims on every database.
+    # The negated priority, so that one ascending index gives the order of claims on every database.
     rank = models.SmallIntegerField(default=0)
-    due_at = models.BigIntegerField(default=0)
+    due_at = models.BigIntegerField(default=0)  # It may be 0 if the job has no delay.
     # Milliseconds from when the row was delayed until due_at. It shows whether the clock has been set back since.
     delay = models.BigIntegerField(null=True)
     token = models.BigIntegerField(null=True)
-    # Recorded starts that never ended. Null unless the job was rescued or begins isolated.
+    # The number of starts that never ended. Null unless the job was rescued or runs isolated.
     starts = models.IntegerField(null=True)
     envelope = models.TextField()
 

@@ -6,7 +6,7 @@ from django_jobs.models.base import JobsManager, JobsModel
 
 
 class JobSubject(JobsModel):
-    """Says that a failed or tracked job has a certain model instance among its arguments."""
+    """Records that a failed or tracked job has a certain model instance among its arguments."""
 
     subject = models.CharField(max_length=32)  # A digest, since a key may be long or secret.
     job_id = models.CharField(max_length=64)

@@ -7,7 +7,7 @@ from django_jobs.models.base import JobsManager, JobsModel
 
 
 class Worker(JobsModel):
-    """A running queue_work, as it last described itself. Times are as in QueuedJob."""
+    """A running queue_work, as of its last heartbeat. Times are as in QueuedJob."""
 
     id = models.CharField(primary_key=True, max_length=32)
     host = models.CharField(_("host"), max_length=255)

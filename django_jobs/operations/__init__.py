@@ -1,1 +1,1 @@
-"""What operators do, for commands and admin pages alike."""
+"""The actions and reports that management commands and admin pages share."""

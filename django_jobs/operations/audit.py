@@ -20,7 +20,7 @@ from django_jobs.models import JobRecord, QueuedJob
 from django_jobs.models.paging import pages_of_keys
 from django_jobs.operations.queues import queued_connections, stores_of
 from django_jobs.operations.tables import Progress, distinct_values, no_progress
-from django_jobs.operations.waiting import that_may_yet_run
+from django_jobs.operations.waiting import exclude_unreachable
 
 MOST_GROUPS = 200
 _GONE = "The connection is not in JOBS['CONNECTIONS'], so no worker will run them. Add it back, to run or clear them."
@@ -87,7 +87,7 @@ def _read_records(found: Audit, connection: str, queues: Sequence[str], progress
     waiting = JobRecord.objects.filter(
         connection=connection, state__in=(JobRecord.State.PENDING, JobRecord.State.BLOCKED)
     )
-    waiting = that_may_yet_run(waiting)
+    waiting = exclude_unreachable(waiting)
     with translate_errors():
         for ids in pages_of_keys(waiting.filter(queue__in=queues) if queues else waiting, 100):
             for queue, body in waiting.filter(id__in=ids).values_list("queue", "envelope"):
@@ -116,7 +116,7 @@ def _why_unloadable(body: str) -> str | None:
 
 def _find_stranded(found: Audit) -> None:
     known = list(get_settings().connections)
-    live = that_may_yet_run(JobRecord.objects.filter(state__lt=JobRecord.State.SUCCEEDED))
+    live = exclude_unreachable(JobRecord.objects.filter(state__lt=JobRecord.State.SUCCEEDED))
     with translate_errors():
         # Only the record of a job on a removed broker can be seen. That record may block a schedule or a limit.
         counts = Counter(

@@ -1,4 +1,4 @@
-"""Hands workers a retry or a deletion that is too long for a request."""
+"""Retries or deletes failed jobs on a worker, when there are too many for one request."""
 
 from django.db.models import QuerySet
 
@@ -30,8 +30,8 @@ def is_large(failed: QuerySet[FailedJob]) -> bool:
     return failed.order_by().values("pk")[MOST_IN_A_REQUEST:].exists()
 
 
-def hand_over(failed: QuerySet[FailedJob], *, deletes: bool) -> int:
-    """Dispatch a job for each few thousand, and count the rows. By id, so a job that fails again is left alone."""
+def dispatch_bulk_action(failed: QuerySet[FailedJob], *, deletes: bool) -> int:
+    """Dispatch jobs to do the work, and count the rows. They go by row id, so a job that fails again is left alone."""
     work = delete_failed_jobs if deletes else retry_failed_jobs
     connection, queue = _served_queue()
     count = 0
@@ -41,7 +41,7 @@ def hand_over(failed: QuerySet[FailedJob], *, deletes: bool) -> int:
 
 
 def _served_queue() -> tuple[str, str]:
-    """The default queue, unless workers serve only others."""
+    """Return the default connection and queue, or another pair if no worker serves that one."""
     main = get_settings().connection(None)
     served = {(worker.connection, queue) for worker in live_workers() for queue in worker.queues}
     usable = {place for place in served - read_orders().paused if place[0] in get_settings().connections}

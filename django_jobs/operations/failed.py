@@ -55,14 +55,14 @@ def _failures_of(batch_id: str) -> QuerySet[FailedJob]:
     raise JobsError(f"No batch or chain has the id {batch_id!r}.")
 
 
-def stranded_among(failed: QuerySet[FailedJob]) -> dict[str, int]:
+def count_on_removed_connections(failed: QuerySet[FailedJob]) -> dict[str, int]:
     """Count the jobs of each connection that is no longer in the settings."""
     unknown = failed.exclude(connection__in=list(get_settings().connections))
     return dict(unknown.values_list("connection").annotate(Count("id")).order_by())
 
 
 def retry(failed: QuerySet[FailedJob], progress: Progress = no_progress) -> Retried:
-    """Jobs of a connection that is no longer in the settings are left alone. stranded_among() counts those."""
+    """Retry the jobs, except those whose connection is no longer in the settings."""
     known = list(get_settings().connections)
     inline = [name for name in known if get_driver(name).runs_inline]
     retried = retry_failed(failed.filter(connection__in=known).exclude(connection__in=inline), progress)
@@ -82,6 +82,6 @@ def newest_first(failed: QuerySet[FailedJob], columns: Sequence[str], limit: int
         remaining = rows.filter(id__lt=page[-1]["id"])
 
 
-def failed_so_far() -> int:
+def last_failed_row_id() -> int:
     """Return the highest row id. It keeps jobs that fail later out of an action that someone has confirmed."""
     return FailedJob.objects.aggregate(highest=Max("id"))["highest"] or 0

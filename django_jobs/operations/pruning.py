@@ -16,20 +16,20 @@ from django_jobs.models import Batch, JobNote, JobRecord, Worker
 from django_jobs.operations.failed import Selection
 from django_jobs.operations.tables import Progress, delete_in_chunks
 
-RETENTION = "RETENTION"  # As an age, the setting of that name.
+RETENTION = "RETENTION"  # This default age stands for JOBS["RETENTION"].
 
 
 class Prunable(NamedTuple):
     flag: str
     noun: str
     default_age: str
-    older_than: Callable[[float], QuerySet[Any]]  # Takes seconds.
+    older_than: Callable[[float], QuerySet[Any]]  # It takes an age in seconds.
     delete: Callable[[QuerySet[Any], Progress], int] = delete_in_chunks
     count_rows: Callable[[QuerySet[Any]], int] = QuerySet.count
 
 
 def _old_flows(age: float) -> QuerySet[Batch]:
-    """Only an outermost flow has a prune_at."""
+    """Return the old chains and batches that are not nested. Only those have a prune_at."""
     return Batch.objects.filter(prune_at__isnull=False, finished_at__lte=timezone.now() - timedelta(seconds=age))
 
 
@@ -47,7 +47,7 @@ def _delete_flows(roots: QuerySet[Batch], progress: Progress) -> int:
 
 
 def _old_records(age: float) -> QuerySet[JobRecord]:
-    """A record's age follows from when it is to be pruned."""
+    """Return the old records. A record's age is worked out from its prune_at."""
     is_tracked = Q(features__contains="track")
     tracked = is_tracked & Q(prune_at__lte=store_now(get_settings().retention - age))
     untracked = ~is_tracked & Q(prune_at__lte=store_now(SHORT_RETENTION - age))

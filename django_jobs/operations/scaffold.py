@@ -1,4 +1,4 @@
-"""Adds a job to an app's jobs module. Every line that was there stays."""
+"""Adds a job to an app's jobs module. It keeps every existing line."""
 
 import ast
 import keyword
@@ -60,7 +60,7 @@ def _bound_names(source: str, file: Path) -> list[str]:
 
 
 def _import_of(base: str, source: str, taken: set[str]) -> tuple[str, str]:
-    """How the module can refer to `base`, and the import that it lacks for that."""
+    """Return the module's name for `base`, and the import to add, if it needs one."""
     statements = ast.parse(source).body
     for node in statements:
         if isinstance(node, ast.ImportFrom) and node.module == "django_jobs":
@@ -69,7 +69,7 @@ def _import_of(base: str, source: str, taken: set[str]) -> tuple[str, str]:
                     return alias.asname or base, ""
     if base not in taken:
         return base, f"from django_jobs import {base}"
-    # Such as a job board's own Job model.
+    # The name is taken, for example by a job board's own Job model.
     return f"django_jobs.{base}", "" if "import django_jobs" in map(ast.unparse, statements) else "import django_jobs"
 
 
@@ -93,7 +93,7 @@ def _end_of_imports(source: str, lines: list[str]) -> int:
 
 
 def _write(file: Path, content: bytes) -> None:
-    # By a rename, so that a full disk cannot leave half of the module.
+    # Write a copy and rename it, so that a full disk cannot leave half of the module.
     file = file.resolve()
     file.open("ab").close()
     with tempfile.TemporaryDirectory(dir=file.parent) as folder:

@@ -1,4 +1,4 @@
-"""Ways to read and empty a table that cost no more memory, and hold no longer a lock, as it grows."""
+"""Reads and empties tables in small steps, so that a large table takes no more memory and no longer locks."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,8 +8,9 @@ from django.db.models import Min, QuerySet
 
 from django_jobs.db.access import transact
 from django_jobs.models.paging import PAGE, pages_of_keys
+from django_jobs.private_apis import delete_without_signals
 
-Progress = Callable[[int], object]  # Takes the number of items just done.
+Progress = Callable[[int], object]  # It is called with the number of items just done.
 
 
 def no_progress(count: int) -> None:
@@ -17,7 +18,7 @@ def no_progress(count: int) -> None:
 
 
 def distinct_values(rows: QuerySet[Any], column: str) -> Iterator[str]:
-    """In order, with one index probe a value, where DISTINCT would read every row."""
+    """Yield a column's values in order, with one index lookup each. DISTINCT would read every row."""
     value = ""
     while value := rows.filter(**{f"{column}__gt": value}).aggregate(next=Min(column))["next"]:
         yield value
@@ -27,11 +28,6 @@ def delete_in_chunks(rows: QuerySet[Any], progress: Progress = no_progress) -> i
     deleted = 0
     for chunk in pages_of_keys(rows, PAGE):
         # The filter applies again, in case a row has changed since it was listed.
-        deleted += transact(partial(_delete, rows.filter(pk__in=chunk)))
+        deleted += transact(partial(delete_without_signals, rows.filter(pk__in=chunk)))
         progress(len(chunk))
     return deleted
-
-
-def _delete(rows: QuerySet[Any]) -> int:
-    # A project's catch-all delete receivers would otherwise load every row.
-    return rows._raw_delete(rows.db)

@@ -1,4 +1,4 @@
-"""A batch or chain with what is inside it, as far as fits on a page."""
+"""Reads a batch or chain with its members, as many as fit on a page."""
 
 from dataclasses import dataclass, field
 
@@ -11,10 +11,10 @@ from django_jobs.models import Batch, FailedJob, JobRecord
 Role = JobRecord.Role
 
 DEPTH = 4
-SHOWN_WHOLE = 50  # Members. Of a larger flow, the first few in each state are shown.
-SHOWN_A_STATE = 10
-_ROOM = 300
-_MOST_TELLING_FIRST = (
+SHOWN_WHOLE = 50  # A flow with more members than this shows only the first few in each state.
+SHOWN_PER_STATE = 10
+_MOST_NODES = 300
+_STATES_BY_IMPORTANCE = (
     *(State.FAILED, State.RUNNING, State.QUEUED, State.BLOCKED),
     *(State.PENDING, State.CANCELLED, State.SKIPPED, State.SUCCEEDED),
 )
@@ -28,13 +28,13 @@ class Node:
     children: list["Node"] = field(default_factory=list)
 
     @property
-    def unshown(self) -> int:
+    def hidden_members(self) -> int:
         shown = sum(child.record is not None and child.record.role == Role.MEMBER for child in self.children)
         return self.flow.total - shown if self.flow else 0
 
 
 def tree_of(flow: Batch) -> Node:
-    """Two queries a level."""
+    """Return the flow as a tree. This takes two queries for each level."""
     root = Node(None, flow)
     nodes: dict[str, Node] = {}
     with translate_errors():
@@ -44,7 +44,7 @@ def tree_of(flow: Batch) -> Node:
             for record in records:
                 nodes[record.id] = Node(record, inner.get(record.id))
                 level[record.batch_id].children.append(nodes[record.id])
-            room = (_ROOM - len(nodes)) * (depth < DEPTH)
+            room = (_MOST_NODES - len(nodes)) * (depth < DEPTH)
             small = (each for each in inner.values() if each.total <= SHOWN_WHOLE)
             level = {each.id: nodes[each.id] for each in small if (room := room - each.total - 1) >= 0}
             records = _whole(list(level))
@@ -62,8 +62,8 @@ def _sample(flow: Batch) -> list[JobRecord]:
     records = _light().filter(batch_id=flow.id).order_by("position")
     members = [
         record
-        for state in _MOST_TELLING_FIRST
-        for record in records.filter(role=Role.MEMBER, state=state)[:SHOWN_A_STATE]
+        for state in _STATES_BY_IMPORTANCE
+        for record in records.filter(role=Role.MEMBER, state=state)[:SHOWN_PER_STATE]
     ]
     if flow.sequential:
         members.sort(key=lambda record: record.position)

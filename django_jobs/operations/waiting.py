@@ -36,7 +36,7 @@ class WaitingJob:
     was_released: bool = False
     lacks_code: bool = False
     features: tuple[str, ...] = ()
-    has_ended: bool = False  # It was cancelled, and a worker has yet to drop its message.
+    has_ended: bool = False  # It was cancelled, but no worker has dropped its message yet.
     limit: Hold | None = None
     flow: Batch | None = None
 
@@ -76,7 +76,7 @@ def _read(connection: str, queue: str, waiting: Waiting) -> WaitingJob:
     )
 
 
-def held_by_limits(skip: int, limit: int) -> list[WaitingJob]:
+def blocked_by_limits(skip: int, limit: int) -> list[WaitingJob]:
     with translate_errors():
         waiting = Hold.objects.filter(state=Hold.State.WAITING, kind__in=(Hold.Kind.CONCURRENCY, Hold.Kind.RATE))
         holds = list(waiting.order_by("key", "state", "rank", "id")[skip : skip + limit])
@@ -84,18 +84,18 @@ def held_by_limits(skip: int, limit: int) -> list[WaitingJob]:
     return [_of_record(records[hold.job_id], limit=hold) for hold in holds if hold.job_id in records]
 
 
-def that_may_yet_run(records: QuerySet[JobRecord]) -> QuerySet[JobRecord]:
+def exclude_unreachable(records: QuerySet[JobRecord]) -> QuerySet[JobRecord]:
     """Leave out the pending jobs of finished flows, unless the retry of a failed job could still start them."""
     tree = Batch.objects.filter(root_id=OuterRef(OuterRef("root_id"))).values("id")
-    is_spent = Q(failed=0) | ~Exists(FailedJob.objects.filter(batch_id__in=tree))
-    spent = Batch.objects.filter(is_spent, id=OuterRef("batch_id"), finished_at__isnull=False)
-    return records.exclude(Exists(spent), state=State.PENDING)
+    cannot_be_retried = Q(failed=0) | ~Exists(FailedJob.objects.filter(batch_id__in=tree))
+    ended = Batch.objects.filter(cannot_be_retried, id=OuterRef("batch_id"), finished_at__isnull=False)
+    return records.exclude(Exists(ended), state=State.PENDING)
 
 
-def awaiting_their_turn(skip: int, limit: int) -> list[WaitingJob]:
+def pending_in_flows(skip: int, limit: int) -> list[WaitingJob]:
     with translate_errors():
-        held = JobRecord.objects.filter(~Q(connection=""), state=State.PENDING, role=JobRecord.Role.MEMBER)
-        light = that_may_yet_run(held).only("name", "connection", "queue", "batch_id")
+        pending = JobRecord.objects.filter(~Q(connection=""), state=State.PENDING, role=JobRecord.Role.MEMBER)
+        light = exclude_unreachable(pending).only("name", "connection", "queue", "batch_id")
         records = list(light.order_by("batch_id", "role", "state", "position")[skip : skip + limit])
         flows = Batch.objects.defer("options", "error").in_bulk({record.batch_id for record in records})
     return [_of_record(record, flow=flows.get(record.batch_id)) for record in records]
@@ -106,7 +106,7 @@ def _of_record(record: JobRecord, limit: Hold | None = None, flow: Batch | None 
 
 
 def run_now(store: Driver, queue: str, handle: str, job_id: str) -> bool:
-    """End a job's delay. False if it no longer waits."""
+    """End a job's delay. Return False if it no longer waits."""
     return _while_reserved(store, queue, handle, job_id, lambda message: store.put_back([_due_now(message)]))
 
 
@@ -123,7 +123,7 @@ def _due_now(message: Message) -> Return:
 
 
 def cancel(store: Driver, queue: str, handle: str, job_id: str) -> bool:
-    """Delete a job's message and end its record, if it has one. False if it no longer waits."""
+    """Delete a job's message and end its record, if it has one. Return False if it no longer waits."""
 
     def end(message: Message) -> None:
         # The record ends first. If this is cut short, the message comes back and a worker drops it.

@@ -1,10 +1,12 @@
 """A data migration dispatches a job before this app's own migrations have all been applied."""
 
 import pytest
+from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
+from django_jobs import dispatch_many
 from django_jobs.exceptions import NotMigrated
 from django_jobs.models import JobRecord
 from tests.sample.jobs.basic import mark
@@ -28,3 +30,19 @@ def test_the_error_names_the_dependency_when_a_table_or_a_column_is_missing(proj
 
     assert str(latest) in str(no_table.value)
     assert str(latest) in str(no_column.value)
+
+
+@pytest.mark.stores("sqlite", "redis")
+def test_plain_jobs_need_only_the_first_migration(project, servers, journal):
+    in_file = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(project.folder / "first.sqlite3")}
+    first = in_file if project.store == "sqlite" else servers.shared("postgresql").create_database("first")
+    project.use_database(first, migrate=False)
+    call_command("migrate", "django_jobs", "0001", verbosity=0)
+
+    with transaction.atomic():
+        mark.dispatch(1)
+        dispatch_many([mark.job(2), mark.job(3)])
+    call_command("migrate", verbosity=0)
+    project.drain()
+
+    assert sorted(journal.labels()) == [1, 2, 3]

@@ -10,7 +10,7 @@ from django_jobs.dispatching.outbox import get_outbox
 from django_jobs.drivers.base import Outgoing
 from django_jobs.models import JobRecord, QueuedJob
 from django_jobs.operations.audit import MOST_GROUPS, audit
-from django_jobs.operations.waiting import awaiting_their_turn
+from django_jobs.operations.waiting import pending_in_flows
 from tests.admin.test_pages import superuser
 from tests.sample.factories import NoteFactory
 from tests.sample.jobs.basic import explode, held, mark
@@ -194,8 +194,8 @@ def test_check_finds_the_records_of_a_broker_that_was_removed(project):
 def test_links_behind_a_failed_job_that_was_deleted_no_longer_wait(project):
     dispatch(chain(batch([explode.options(tries=1).job()]), mark.job()))
     project.drain()
-    assert (audit().checked, len(awaiting_their_turn(0, 9))) == (1, 1)
+    assert (audit().checked, len(pending_in_flows(0, 9))) == (1, 1)
 
     run("queue_flush", "--no-input")
 
-    assert (audit().checked, awaiting_their_turn(0, 9)) == (0, [])
+    assert (audit().checked, pending_in_flows(0, 9)) == (0, [])

@@ -45,9 +45,10 @@ class NewRows(NamedTuple):
     envelopes: list[str]
     token: int | None = None  # Set if the rows are written already reserved.
 
-    def columns(self, connection: str, now: int) -> tuple[str | int | None, ...]:
+    def columns(self, connection: str, now: int, with_delay: bool) -> tuple[str | int | None, ...]:
         until = now + self.ends_in if self.state == DELAYED else 0
-        return connection, self.queue, self.state, self.rank, until, now + self.due_in, self.due_in, self.token
+        columns = connection, self.queue, self.state, self.rank, until, self.due_in and now + self.due_in, self.token
+        return (*columns, self.due_in) if with_delay else columns
 
 
 class ClaimRequest(NamedTuple):
@@ -75,9 +76,13 @@ class QueueTable:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.rank = dialect.connection.ops.quote_name("rank")
-        self.target = f"{TABLE} (connection, queue, state, {self.rank}, until, due_at, delay, token, envelope)"
         self.in_queue = f"FROM {TABLE}{self.claim_index} WHERE connection = %s AND queue = %s"
         self.order = f"until, {self.rank}, id"  # The claim index's order within one queue and state.
+
+    def target(self, with_delay: bool) -> str:
+        """Return the columns to insert. The first migration has no `delay`, and a data migration may depend on it."""
+        delay = "delay, " if with_delay else ""
+        return f"{TABLE} (connection, queue, state, {self.rank}, until, due_at, token, {delay}envelope)"
 
     def first(self, column: str, condition: str) -> str:
         """Return a subquery for a column of the queue's first row that meets the condition."""
@@ -141,10 +146,10 @@ class QueueTable:
     def insert_one(self, connection: str, row: NewRows) -> None:
         queue, state, rank, ends_in, due_in, [envelope], token = row
         until = f"{self.dialect.now} + {ends_in}" if state == DELAYED else 0
-        due_at = f"{self.dialect.now} + {due_in}" if due_in else self.dialect.now
+        due_at, delay = (f"{self.dialect.now} + {due_in}", f"{due_in}, ") if due_in else ("0", "")
         self.dialect.kept_cursor().execute(
-            f"INSERT INTO {self.target} "
-            f"VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, {due_in}, {token or 'NULL'}, %s)",
+            f"INSERT INTO {self.target(bool(due_in))} "
+            f"VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, {token or 'NULL'}, {delay}%s)",
             [connection, queue, envelope],
         )
 
@@ -153,12 +158,12 @@ class QueueTable:
             self.write_rows(connection, groups)
 
     def write_rows(self, connection: str, groups: Sequence[NewRows]) -> None:
-        now = self.dialect.read_clock()
+        now, with_delay = self.dialect.read_clock(), any(group.due_in for group in groups)
         rows = []
         for group in groups:
-            columns = group.columns(connection, now)
+            columns = group.columns(connection, now, with_delay)
             rows += [(*columns, envelope) for envelope in group.envelopes]
-        self.dialect.bulk_insert(self.target, rows)
+        self.dialect.bulk_insert(self.target(with_delay), rows)
 
     def claim_transaction(self) -> AbstractContextManager[None]:
         return self.dialect.write_transaction()

@@ -5,7 +5,7 @@ from django.core.management.base import CommandParser
 from django_jobs.management import flags
 from django_jobs.management.base import OperatorCommand
 from django_jobs.management.terminal import counted
-from django_jobs.operations.failed import failed_so_far
+from django_jobs.operations.failed import last_failed_row_id
 from django_jobs.operations.tables import delete_in_chunks
 
 
@@ -17,7 +17,7 @@ class Command(OperatorCommand):
         flags.add_no_input_flag(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        failed = flags.selection(options).rows.filter(id__lte=failed_so_far())
+        failed = flags.selection(options).rows.filter(id__lte=last_failed_row_id())
         if options["interactive"]:
             if not (count := failed.count()):
                 self.say("No failed jobs to delete.")

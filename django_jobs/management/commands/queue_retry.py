@@ -5,7 +5,7 @@ from django.core.management.base import CommandError, CommandParser
 from django_jobs.management import flags
 from django_jobs.management.base import ExitCode, OperatorCommand
 from django_jobs.management.terminal import counted
-from django_jobs.operations.failed import Selection, retry, stranded_among
+from django_jobs.operations.failed import Selection, count_on_removed_connections, retry
 
 
 class Command(OperatorCommand):
@@ -28,7 +28,7 @@ class Command(OperatorCommand):
         self.say(f"Requeued {counted(retried.requeued, 'job')}.")
         problems += [
             f"Left {counted(count, 'failed job')} of the connection {name!r}. Add it back to JOBS['CONNECTIONS']."
-            for name, count in stranded_among(chosen.rows).items()
+            for name, count in count_on_removed_connections(chosen.rows).items()
         ]
         problems += [f"Left {counted(count, 'failed job')}. {reason}" for reason, count in retried.refused.items()]
         if problems:

@@ -1,6 +1,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from django.db import DatabaseError
 
@@ -66,9 +67,9 @@ class PostgreSQLQueueTable(QueueTable):
         return set()
 
     def insert_many(self, connection: str, groups: Sequence[NewRows]) -> None:
-        now = self.dialect.read_clock()
-        chunks = (chunk for group in groups for chunk in _copy_chunks(group.columns(connection, now), group.envelopes))
-        self.dialect.copy(self.target, chunks)
+        now, with_delay = self.dialect.read_clock(), any(group.due_in for group in groups)
+        chunks = (_copy_chunks(group.columns(connection, now, with_delay), group.envelopes) for group in groups)
+        self.dialect.copy(self.target(with_delay), chain.from_iterable(chunks))
 
     def exchange(self, request: ClaimRequest) -> tuple[list[ClaimedRow], int | None]:
         if not request.limit:
