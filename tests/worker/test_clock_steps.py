@@ -51,6 +51,7 @@ def test_schedules_retries_leases_and_heartbeats_go_on_under_a_running_worker(pr
     worker.wait_for_output("clock was set back")
     journal.wait_for("recovered")
     journal.wait_for("started", 2)
+    journal.open_gate()  # A rescued job runs alone in its executor.
     journal.wait_for("ran", len(journal.entries("ran")) + 2, label="tick")
     wait_until(lambda: len(live_workers()) == 1)
 
