@@ -137,7 +137,7 @@ def chart(results):
         start, end = sorted((x(1), x(ratio)))
         colour = "#0969da" if ratio >= 1 else "#bc4c00"
         parts += [
-            text(16, y + 15, result["title"].partition(",")[0]),
+            text(16, y + 15, result["title"].partition(", ")[0]),
             text(left - 12, y + 15, _name(result["store"]), 'text-anchor="end" fill="#57606a"'),
             f'<rect x="{start}" y="{y + 3}" width="{max(1, end - start):.1f}" height="16" fill="{colour}"/>',
             text(right + 56, y + 15, f"{ratio:.2f}x", 'text-anchor="end" font-weight="bold"'),

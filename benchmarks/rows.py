@@ -31,7 +31,7 @@ class Row:
 
 
 def once(work, store, *peers, **options):
-    """A row of one round, for a figure that varies little or takes long."""
+    """A row of one round, which keeps the whole of --best under 12 minutes on two cores."""
     return Row(work, store, *peers, rounds=1, **options)
 
 
@@ -40,7 +40,8 @@ def on_both(*works, redis="", postgres="", **options):
     return [once(work, store, peers[store], **options) for work in works for store in peers]
 
 
-_LOCKS = "dbos procrastinate"  # Huey's lock and Celery's have no queue of waiters: a job that finds it taken retries.
+# These peers keep waiting jobs in a queue. With Huey's lock or Celery's, a job that finds it taken retries.
+_LOCKS = "dbos procrastinate"
 _SLOWER = "django_tasks_db django_ox dbos"
 
 GROUPS = {
@@ -65,20 +66,21 @@ GROUPS = {
         Row("chain", "mariadb", "huey"),
         Row("chains", "redis", "huey", "celery dramatiq", target=2),
         Row("chains", "postgres", "huey", "dbos", target=3),
-        Row("chains", "sqlite", "huey", "dbos"),
-        Row("chains", "mariadb", "huey"),
-        Row("batch", "redis", "huey", "celery", target=2),
-        Row("batch", "postgres", "huey", target=2),
+        once("chains", "sqlite", "huey", "dbos"),
+        once("chains", "mariadb", "huey"),
+        once("batch", "redis", "huey", "celery", target=2),
+        once("batch", "postgres", "huey", target=2),
         Row("one_key", "redis", f"{_LOCKS} huey", "celery", baseline="chain", target=2, target_peers=_LOCKS),
         Row("one_key", "postgres", f"{_LOCKS} huey", "pgqueuer", baseline="chain", target=2, target_peers=_LOCKS),
-        Row("one_key", "sqlite", "huey", "dbos", baseline="chain"),
+        once("one_key", "sqlite", "huey", "dbos", baseline="chain"),
         # On MariaDB, Huey stalls when two workers want one lock.
-        Row("one_key", "mariadb", baseline="chain"),
+        once("one_key", "mariadb", baseline="chain"),
         Row("many_keys", "redis", "huey", "celery", baseline="tracked", bound=0.5),
         Row("many_keys", "postgres", "huey", _LOCKS, baseline="tracked", bound=0.5),
-        Row("unique", "redis", "rq", baseline="tracked", bound=0.5),
+        once("unique", "redis", "rq", baseline="tracked", bound=0.5),
         Row("unique", "postgres", "pgqueuer", _LOCKS, baseline="tracked", bound=0.5),
         *on_both("tracked", redis="huey", postgres="huey"),
+        *on_both("rate_empty", redis="huey", postgres="huey"),
         *on_both("site_rate", "site_wait", redis="celery huey", postgres="huey"),
         once("tasks", "postgres", "django_tasks_db", target=10),
         once("sleep", "redis", "dramatiq", "celery", bound=90),
@@ -118,7 +120,6 @@ GROUPS = {
         once("task_results", "postgres", "django_tasks_db", target=10),
         once("async_sleep", "redis", "dramatiq", "celery", bound=90),
         once("async_sleep_memory", "redis", "dramatiq", "celery", target=1),
-        *on_both("rate_empty", redis="huey", postgres="huey"),
         *on_both("transaction", "transaction_loop", redis="huey celery", postgres="huey procrastinate"),
         *on_both("adispatch", redis="taskiq", postgres="pgqueuer"),
         *on_both("model_argument", "large_arguments", "retries", "mixed", redis="huey celery", postgres="huey"),

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from benchmarks.contenders.event_loop import as_coroutine
 
-_WORKER = "manage.py procrastinate worker --delete-jobs successful"
+# It polls for jobs that are delayed or locked, by default once in five seconds.
+_WORKER = "manage.py procrastinate worker --delete-jobs successful --fetch-job-polling-interval 0.1"
 WORKERS = [f"{_WORKER} --concurrency 16"] * 2
 # A worker with a free slot finds the lock taken, and sleeps until its next poll. With one slot it fetches at once.
-WORKERS_BY_WORK = {"one_key": [f"{_WORKER} --concurrency 1 --fetch-job-polling-interval 0.1"] * 2}
+WORKERS_BY_WORK = {"one_key": [f"{_WORKER} --concurrency 1"] * 2}
 TRANSACTIONAL = True
 RATES = {"postgres": {"drain": 650, "query": 500, "bulk": 20_000, "single": 3400, "one_key": 400}}
 
