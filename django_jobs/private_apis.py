@@ -102,6 +102,11 @@ def take_connection_pools(connection: Any) -> list[Any]:
     return [pools.pop(alias) for alias in list(pools)]
 
 
+def set_pool_check(pool: Any, check: Callable[[Any], None]) -> None:
+    """Make psycopg's pool check each connection that it gives out. Django's settings allow no custom check."""
+    pool._check = check
+
+
 def delete_without_signals(rows: Any) -> int:
     """Delete a queryset in one statement. With delete(), a project's catch-all receivers would load every row."""
     return int(rows._raw_delete(rows.db))

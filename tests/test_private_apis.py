@@ -13,6 +13,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.db import OperationalError, connection, connections, transaction
 from django.test.utils import CaptureQueriesContext, setup_test_environment, teardown_test_environment
+from psycopg_pool import ConnectionPool
 
 from django_jobs import private_apis
 from django_jobs.models import FailedJob, Marker
@@ -150,6 +151,17 @@ def test_a_running_event_loop_can_be_set_and_a_closed_one_forgotten():
 
     with ThreadPoolExecutor(1) as thread:
         thread.submit(in_a_new_thread).result()
+
+
+def test_a_pools_check_can_be_set():
+    def refuse(connection):
+        raise LookupError
+
+    pool = ConnectionPool(open=False)
+    private_apis.set_pool_check(pool, refuse)
+
+    with pytest.raises(LookupError):
+        pool._check_connection(None)
 
 
 def test_rows_are_deleted_without_being_loaded(db, django_assert_num_queries):

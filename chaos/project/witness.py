@@ -39,7 +39,7 @@ def witnessed(key):
 def watch_waits():
     """No acknowledgement can pass a trip that the store holds up. A job with a record must be recorded first, too."""
     # Not an idle worker's trips, since a silent journal is what ends a run that is stuck.
-    _watch(Fetcher, "_make_round_trip", "trip", lambda fetcher: fetcher.unsettled)
+    _watch(Fetcher, "_make_round_trip", "trip", lambda fetcher: fetcher.leased_count)
     _watch(Completer, "_record", "recording", lambda completer: True)
 
 

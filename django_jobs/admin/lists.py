@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobs.admin.pages import COUNT_CAP, PageAdmin
 from django_jobs.db.access import get_dialect
+from django_jobs.db.sql import query
 
 _MOST_CHOICES = 100
 
@@ -51,7 +52,8 @@ class IndexedValuesFilter(admin.AllValuesFieldListFilter):
         self.lookup_choices = self.values(model._meta.db_table, field.column)  # type: ignore[assignment]
 
     def values(self, table: str, column: str) -> list[str]:
-        return get_dialect().distinct(table, column, _MOST_CHOICES)
+        sql = get_dialect().select_distinct(table, column, _MOST_CHOICES)
+        return [row.item for row in query(sql, on_indexes=True)]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any] | None:
         chosen = request.GET.getlist(self.field_path)

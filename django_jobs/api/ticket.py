@@ -14,8 +14,8 @@ from django_jobs import drivers, parsing
 from django_jobs.api.history import JobHistory
 from django_jobs.core import codec
 from django_jobs.core.attempt import running
-from django_jobs.db.access import translate_errors
-from django_jobs.db.transactions import despite_deadlocks, open_transactions
+from django_jobs.db.access import transact, translate_errors
+from django_jobs.db.transactions import open_transactions
 from django_jobs.exceptions import InvalidJob, InvalidOption, JobCancelled, JobFailed, NotTracked, UnencodableArgument
 from django_jobs.features.tracking.notes import parse_stored, read_note
 from django_jobs.features.tracking.progress import Progress
@@ -142,7 +142,7 @@ class Ticket:
     def cancel(self) -> bool:
         """A waiting job never runs, and a running one is interrupted. False if it has ended."""
         self._read()
-        return despite_deadlocks(lambda: cancel(self.id))
+        return transact(lambda: cancel(self.id), urgent=True, savepoint=True)
 
     def _read(self, *columns: str) -> tuple[Any, ...]:
         is_id = isinstance(self.id, str) and self.id.isalnum() and self.id.isascii()

@@ -177,6 +177,11 @@ def _truncated(value: Any, depth: int) -> Any:
     return {key: _truncated(item, depth - 1) for key, item in value.items()}
 
 
+def isolated(body: str) -> str:
+    """Return the envelope with the mark of a job that must run alone in an executor."""
+    return body if body.startswith(ISOLATED_HEAD) else body.replace(HEAD, ISOLATED_HEAD, 1)
+
+
 def identify(body: str) -> tuple[str, str]:
     """Return the job's id and name, safe to print, even if the envelope is damaged."""
     if match := _ID_AND_NAME.match(body):

@@ -1,4 +1,4 @@
-"""This thread's way into JOBS["DATABASE"], for the driver and for every other table of this app."""
+"""This thread's connection to JOBS["DATABASE"]: its dialect, its transactions, and the translation of its errors."""
 
 import random
 import time
@@ -49,17 +49,22 @@ def dialect_of(connection: Any) -> Dialect:
         return dialect_of(connection)
 
 
+def now_sql() -> str:
+    """Return SQL for the database's clock, in milliseconds since the epoch."""
+    return str(clock.store_time or get_dialect().now)
+
+
 def store_now(plus_seconds: float = 0) -> RawSQL:
-    """An expression for the database's clock, in milliseconds since the epoch."""
-    return RawSQL(f"{clock.store_time or get_dialect().now} + {round(plus_seconds * 1000)}", (), BigIntegerField())
+    """Return now_sql() as an expression for the ORM."""
+    return RawSQL(f"{now_sql()} + {round(plus_seconds * 1000)}", (), BigIntegerField())
 
 
 def translate_error(error: Exception, dialect: Dialect) -> Exception:
-    """This app's own exception for a database error, where it has one."""
+    """Return this app's exception for a database error, or the error itself if there is none."""
     alias = dialect.connection.alias
-    if dialect.is_missing_table(error):
+    if dialect.is_not_migrated(error):
         return not_migrated()
-    # In a transaction the error is the caller's own, who may be retrying on deadlocks.
+    # Inside a transaction the error is left as it is, because the caller may retry on deadlocks.
     is_outage = dialect.is_down(error) or dialect.is_read_only(error)
     if (is_outage or isinstance(error, OperationalError | InterfaceError)) and not dialect.connection.in_atomic_block:
         reason = str(error).strip().partition("\n")[0]
@@ -77,37 +82,45 @@ def translate_errors() -> Iterator[Dialect]:
 
 
 def _raise_translated(error: Exception, dialect: Dialect) -> NoReturn:
-    if (explanation := translate_error(error, dialect)) is error:
+    if (translated := translate_error(error, dialect)) is error:
         raise error
     if dialect.is_read_only(error) and dialect.connection.autocommit:
         dialect.disconnect()
-    raise explanation from error
+    raise translated from error
 
 
-def transact(work: Callable[[], T], *, urgent: bool = False) -> T:
-    """Run `work` in a transaction that may lock rows. If the transaction is ours, a deadlock runs it again."""
-    return retry_on_contention(lambda dialect: _in_transaction(dialect, work, urgent))
+def transact(work: Callable[[], T], *, urgent: bool = False, savepoint: bool = False) -> T:
+    """Run `work` in a brief transaction, or in the caller's. See Dialect.transaction() for the options.
+
+    `work` runs again after a deadlock, unless that has broken the caller's transaction.
+    """
+
+    def attempt(dialect: Dialect) -> T:
+        with dialect.transaction(urgent=urgent, savepoint=savepoint, brief=True):
+            return work()
+
+    return retry_on_contention(attempt, has_savepoint=savepoint)
 
 
-def _in_transaction(dialect: Dialect, work: Callable[[], T], urgent: bool) -> T:
-    begin = dialect.own_transaction if dialect.connection.get_autocommit() else dialect.write_transaction
-    with begin(urgent=urgent):
-        return work()
-
-
-def retry_on_contention(work: Callable[[Dialect], T], dialect: Dialect | None = None) -> T:
-    """Run `work`, and again if it met contention outside any transaction of the caller's."""
+def retry_on_contention(
+    work: Callable[[Dialect], T], dialect: Dialect | None = None, *, has_savepoint: bool = False
+) -> T:
+    """Run `work`, and again after a deadlock or a short lock timeout. This opens no transaction."""
     dialect = dialect or get_dialect()
-    began, tries = time.monotonic(), 0
+    connection, began, tries = dialect.connection, time.monotonic(), 0
     while True:
         try:
             return work(dialect)
         except (DatabaseError, InterfaceError) as error:
             tries += 1
-            # A wait that has timed out is not sat through again. A deadlock may come after a wait of any length.
-            is_passing = dialect.is_conflict(error) or (dialect.is_lock_timeout(error) and time.monotonic() < began + 2)
-            if tries == 1 and dialect.is_read_only(error) and dialect.connection.autocommit:
+            if not connection.autocommit:
+                may_retry = has_savepoint and dialect.is_conflict(error) and not connection.needs_rollback
+            elif tries == 1 and dialect.is_read_only(error):
                 dialect.disconnect()  # After a failover, a new connection finds the new primary.
-            elif not (is_passing and tries <= _CONTENTION_RETRIES and dialect.connection.autocommit):
+                may_retry = True
+            else:
+                is_short_wait = dialect.is_lock_timeout(error) and time.monotonic() < began + 2
+                may_retry = dialect.is_conflict(error) or is_short_wait
+            if not may_retry or tries > _CONTENTION_RETRIES:
                 _raise_translated(error, dialect)
         time.sleep(random.uniform(0, 0.01))

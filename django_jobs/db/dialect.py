@@ -1,7 +1,7 @@
 """How this app uses a database connection: its cursors, transactions, clock and errors. Each vendor has a subclass."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any, ClassVar, NamedTuple
 
 from django.db import Error, transaction
@@ -13,8 +13,8 @@ from django_jobs.core import clock
 from django_jobs.core.risks import Risk
 
 
-def longest_silence() -> float:
-    """Seconds between two statements of a transaction, after which its process is given up. Allows for overload."""
+def idle_timeout() -> float:
+    """Return the seconds for which a brief transaction may be idle. The minimum allows for an overloaded machine."""
     return max(get_settings().lease, 3)
 
 
@@ -27,7 +27,7 @@ def old_transaction_risk(vendor: str, seconds: float, remedy: str) -> Risk:
 
 
 class ConnectionLimit(NamedTuple):
-    setting: str  # Its name on the server.
+    setting: str  # The limit's name on the server.
     allowed: int
     used: int
 
@@ -35,46 +35,21 @@ class ConnectionLimit(NamedTuple):
 class Dialect:
     now: ClassVar[str]  # Milliseconds since the epoch, on the server's clock.
     skip_locked: ClassVar[str] = " FOR UPDATE SKIP LOCKED"
-    shared_lock: ClassVar[str] = " LOCK IN SHARE MODE"  # Keeps a row from being deleted, and no reader out.
+    shared_lock: ClassVar[str] = " LOCK IN SHARE MODE"  # This stops a row from being deleted, and blocks no reader.
     for_update: ClassVar[str] = " FOR UPDATE"
-    old_transaction: ClassVar[float] = 600  # Seconds after which an open one is a risk.
+    on_conflict: ClassVar[str] = "ON CONFLICT ({columns}) DO UPDATE SET"  # This turns an INSERT into an upsert.
+    old_transaction: ClassVar[float] = 600  # An open transaction is a risk after this many seconds.
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self.connection = connection
         self._kept: tuple[object, CursorWrapper] | None = None
 
     def cursor(self) -> CursorWrapper:
-        """Never Django's debug cursor, which would keep and log job arguments."""
+        """Return a new cursor. It is never Django's debug cursor, which would log every poll."""
         return self.connection.make_cursor(self.connection.cursor().cursor)
 
-    def run(self, sql: str, names: Sequence[str] = ()) -> list[Any]:
-        """The rows of a statement on the queue table, in a transaction of the driver's. `names` fill its %s."""
-        with self.cursor() as cursor:
-            cursor.execute(sql, names or None)
-            return list(cursor.fetchall()) if cursor.description else []
-
-    def read(self, sql: str, names: Sequence[str] = ()) -> list[Any]:
-        """As run(), for a plain SELECT in what may be the caller's transaction."""
-        return self.run(sql, names)
-
-    @contextmanager
-    def write_transaction(self, *, urgent: bool = False) -> Iterator[None]:
-        """An atomic block in which select_for_update() holds on every vendor. `urgent`: a person is waiting."""
-        with transaction.atomic(self.connection.alias, savepoint=False):
-            yield
-
-    def own_transaction(self, *, urgent: bool = False) -> AbstractContextManager[None]:
-        """A write_transaction() that holds only this app's statements, and so can be set up to suit them.
-
-        The server is to end it if its process freezes or is cut off, or its locks would stop other workers.
-        """
-        return self.write_transaction(urgent=urgent)
-
-    def refuse_oversized(self, envelopes: Iterable[str]) -> None:
-        """Raise if the server would drop the connection, and the caller's transaction, over one of these."""
-
     def kept_cursor(self) -> CursorWrapper:
-        """Making a cursor costs a tenth of a dispatch."""
+        """Return a cursor that is reused, because creating one takes a tenth of a dispatch's time."""
         connection = self.connection
         connection.close_if_health_check_failed()
         if self._kept is None or self._kept[0] is not connection.connection:
@@ -82,16 +57,38 @@ class Dialect:
             self._kept = connection.connection, cursor
         return self._kept[1]
 
+    def execute(self, sql: str, params: Sequence[Any], on_indexes: bool = False) -> CursorWrapper:
+        """Run a statement for db/sql.py. Read its result before the next statement."""
+        cursor = self.kept_cursor()
+        cursor.execute(sql, params)
+        return cursor
+
+    def execute_later(self, sql: str, params: Sequence[Any], on_indexes: bool = False) -> None:
+        """Run a statement whose result is not needed. In a brief transaction, it may share a later round trip."""
+        self.execute(sql, params, on_indexes)
+
+    def transaction(
+        self, *, urgent: bool = False, savepoint: bool = False, brief: bool = False
+    ) -> AbstractContextManager[None]:
+        """Begin a transaction, or join the open one. Inside it, select_for_update() locks on every vendor.
+
+        `urgent` means that a person is waiting. With `savepoint`, the open transaction survives an error in the block.
+        `brief` promises that the block runs no slow code. The server then ends a new transaction if its process
+        freezes or is cut off, so that its locks do not stop other workers.
+        """
+        return transaction.atomic(self.connection.alias, savepoint=savepoint and self.connection.in_atomic_block)
+
+    def impatient_savepoint(self) -> AbstractContextManager[None]:
+        """Return a savepoint in which a long wait for a lock raises a lock timeout, if the vendor supports that."""
+        return transaction.atomic(self.connection.alias)
+
+    def refuse_oversized(self, envelopes: Iterable[str]) -> None:
+        """Raise if an envelope is so large that the server would drop the connection and the caller's transaction."""
+
     def bulk_insert(self, target: str, rows: Sequence[Sequence[Any]]) -> None:
-        """`target` is a table with its columns in brackets. Several times faster than bulk_create()."""
+        """Insert rows several times faster than bulk_create(). `target` is a table with its columns in brackets."""
         with self.cursor() as cursor:
             cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(rows[0]))})", rows)
-
-    @contextmanager
-    def impatient_savepoint(self) -> Iterator[None]:
-        """Where the vendor can, a long wait for a lock ends in a contention error that spares the transaction."""
-        with transaction.atomic(self.connection.alias):
-            yield
 
     def read_clock(self) -> int:
         if clock.store_time:
@@ -100,31 +97,30 @@ class Dialect:
             cursor.execute(f"SELECT {self.now}")
             return int(cursor.fetchone()[0])
 
-    def count_up_to(self, rows: str, most: int) -> str:
-        """An expression that counts `rows`, which are a FROM and a WHERE, and reads no more than `most` of them."""
-        return f"(SELECT COUNT(*) FROM (SELECT 1 AS one {rows} LIMIT {most}) AS counted)"
+    def count_up_to(self, rows: str, limit: int) -> str:
+        """Return an expression that counts at most `limit` rows. `rows` is a FROM and a WHERE clause."""
+        return f"(SELECT COUNT(*) FROM (SELECT 1 AS one {rows} LIMIT {limit}) AS counted)"
 
-    def distinct(self, table: str, column: str, most: int) -> list[str]:
-        """The first values of a column that begins an index, with one probe for each. Blank is left out."""
-        return [row[0] for row in self.read(self._hops(table, column, most, "hop"))]
+    def select_distinct(self, table: str, column: str, limit: int, *, with_ids: bool = False) -> str:
+        """Return a SELECT of a column's first non-blank values, as `item`. It takes one index lookup for each value.
 
-    def spans(self, table: str, column: str, most: int) -> list[tuple[str, int, int]]:
-        """distinct(), with each value's lowest and highest id. The index must be on the column and the id."""
-        # By ranges. Given an equality, the planner may walk the primary key in the hope of an early match.
-        first = f"(SELECT id FROM {table} WHERE {column} >= hop ORDER BY {column}, id LIMIT 1)"
-        last = f"(SELECT id FROM {table} WHERE {column} <= hop ORDER BY {column} DESC, id DESC LIMIT 1)"
-        return self.read(self._hops(table, column, most, f"hop, {first}, {last}"))
-
-    def _hops(self, table: str, column: str, most: int, selected: str) -> str:
+        `with_ids` adds each value's `first_id` and `last_id`, and needs an index on the column and the id.
+        """
         after = f"(SELECT {column} FROM {table} WHERE {column} > {{}} ORDER BY {column} LIMIT 1)"
-        start, step = after.format("''"), after.format("hop")
+        start, step = after.format("''"), after.format("item")
+        # These use ranges. Given an equality, the planner may scan the primary key in the hope of an early match.
+        ids = (
+            f", (SELECT id FROM {table} WHERE {column} >= item ORDER BY {column}, id LIMIT 1) AS first_id"
+            f", (SELECT id FROM {table} WHERE {column} <= item ORDER BY {column} DESC, id DESC LIMIT 1) AS last_id"
+        )
         return (
-            f"WITH RECURSIVE hops (hop, taken) AS (SELECT {start}, 1 UNION ALL "
-            f"SELECT {step}, taken + 1 FROM hops WHERE hop IS NOT NULL AND taken < {most}) "
-            f"SELECT {selected} FROM hops WHERE hop IS NOT NULL"
+            f"WITH RECURSIVE items (item, taken) AS (SELECT {start}, 1 UNION ALL "
+            f"SELECT {step}, taken + 1 FROM items WHERE item IS NOT NULL AND taken < {limit}) "
+            f"SELECT item{ids if with_ids else ''} FROM items WHERE item IS NOT NULL"
         )
 
-    def is_missing_table(self, error: Exception) -> bool:
+    def is_not_migrated(self, error: Exception) -> bool:
+        """Return whether the error says that a table of this app is missing, or lacks a column."""
         raise NotImplementedError
 
     def is_down(self, error: Exception) -> bool:
@@ -135,8 +131,15 @@ class Dialect:
         """Return whether the server refused a write, as a former primary does after a failover."""
         raise NotImplementedError
 
+    def is_conflict(self, error: Exception) -> bool:
+        """Return whether the server undid this transaction so that another could go on, as in a deadlock."""
+        return False
+
+    def is_lock_timeout(self, error: Exception) -> bool:
+        raise NotImplementedError
+
     def accepts_writes(self) -> bool:
-        """Ask the server whether this connection could write. It changes no data."""
+        """Ask the server whether this connection could write. This changes no data."""
         raise NotImplementedError
 
     def connection_limits(self) -> list[ConnectionLimit]:
@@ -155,42 +158,31 @@ class Dialect:
         with suppress(Error):
             self.connection.close()
 
-    def is_contention(self, error: Exception) -> bool:
-        """Whether the same transaction is likely to work if it is simply tried again."""
-        return self.is_conflict(error) or self.is_lock_timeout(error)
-
-    def is_conflict(self, error: Exception) -> bool:
-        """Whether the server undid this transaction so that another could go on, as in a deadlock."""
-        return False
-
-    def is_lock_timeout(self, error: Exception) -> bool:
-        raise NotImplementedError
-
     def supervisor_options(self, options: dict[str, Any], deadline: int) -> dict[str, Any]:
-        """The OPTIONS for a supervisor's own connection."""
+        """Return the OPTIONS for a supervisor's own connection."""
         return options
 
     @property
     def is_idle(self) -> bool:
-        """Whether the connection is known to be waiting for no reply. Read from another thread."""
+        """True if the connection is certainly not waiting for a reply. Another thread reads this."""
         return False
 
     def cut(self) -> None:
-        """Break off an overdue statement, from another thread. Not needed where the OPTIONS set a read timeout."""
+        """Break the connection from another thread. A vendor whose OPTIONS set a read timeout does not need this."""
 
     def cancel_abandoned(self) -> None:
         """After a cut(), end the statement on the server too, if the server does not notice by itself."""
 
     def cancel(self) -> None:
-        """From another thread, ask the server to give up the statement of a job that is being stopped."""
+        """From another thread, ask the server to cancel the statement of a job that is being stopped."""
 
     @property
     def is_private(self) -> bool:
-        """Whether no other process can see what this connection has written."""
+        """True if no other process can see what this connection has written."""
         return self.connection.in_atomic_block
 
     def preload(self) -> None:
-        """A worker is about to fork: fill the backend's caches. It does not connect."""
+        """Fill the backend's caches before a worker forks. This does not connect."""
 
     def prepare_for_jobs(self) -> None:
         """Adjust an executor's connection, so that the worker's own writes do not make jobs fail."""

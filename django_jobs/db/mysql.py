@@ -1,7 +1,7 @@
 import math
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 from django.db import Error, InterfaceError, OperationalError
@@ -9,7 +9,8 @@ from django.db.backends.signals import connection_created
 
 from django_jobs.core.envelope import MAX_BYTES
 from django_jobs.core.risks import Risk
-from django_jobs.db.dialect import ConnectionLimit, Dialect, longest_silence, old_transaction_risk
+from django_jobs.db.dialect import ConnectionLimit, Dialect, idle_timeout, old_transaction_risk
+from django_jobs.db.sql import execute, query
 from django_jobs.exceptions import UnencodableArgument
 from django_jobs.models import QueuedJob
 
@@ -27,8 +28,8 @@ _LARGE = 64 * 1024
 _ROOM_FOR_ERRORS = 512 * 1024  # A job's row grows as it fails.
 
 
-class _Packed:
-    """Text that travels as base64. Escaping can double its size, and so take a job past max_allowed_packet."""
+class _Base64Text:
+    """Text that is sent as base64. Escaping could double its size, and so take a job past max_allowed_packet."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -37,8 +38,8 @@ class _Packed:
         return f"CONVERT(FROM_BASE64('{b64encode(self.text.encode()).decode()}') USING utf8mb4)"
 
 
-def _pack(values: Sequence[object]) -> list[object]:
-    return [_Packed(value) if type(value) is str and len(value) > _LARGE else value for value in values]
+def _encode_large(values: Sequence[object]) -> list[object]:
+    return [_Base64Text(value) if type(value) is str and len(value) > _LARGE else value for value in values]
 
 
 def _code(error: Exception) -> object:
@@ -50,50 +51,58 @@ def _packet_for(size: int) -> int:
 
 
 class MySQLDialect(Dialect):
-    # Not UNIX_TIMESTAMP(NOW()), which is ambiguous in the hour that daylight saving repeats.
+    on_conflict = "ON DUPLICATE KEY UPDATE"
+    # UNIX_TIMESTAMP(NOW()) would be ambiguous in the hour that daylight saving repeats.
     now = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)"
 
     connection: Any
     _session: int | None = None
 
     @contextmanager
-    def write_transaction(self, *, urgent: bool = False) -> Iterator[None]:
-        with super().write_transaction(), self.connection.execute_wrapper(self.packing):
+    def transaction(self, *, urgent: bool = False, savepoint: bool = False, brief: bool = False) -> Iterator[None]:
+        with (
+            self._idle_timeout() if brief and self.connection.get_autocommit() else nullcontext(),
+            super().transaction(savepoint=savepoint),
+            self.connection.execute_wrapper(self.encode_large_text),
+        ):
             yield
 
     @contextmanager
-    def own_transaction(self, *, urgent: bool = False) -> Iterator[None]:
-        # MySQL has no limit for transactions alone, but its limit on any silence does as well for this long.
-        limit = "idle_transaction_timeout" if self.connection.mysql_is_mariadb else "wait_timeout"
-        self.run(f"SET @django_jobs_limit = @@{limit}, SESSION {limit} = {math.ceil(longest_silence())}")
+    def _idle_timeout(self) -> Iterator[None]:
+        # MySQL has no timeout for idle transactions, but its timeout for idle sessions works as well here.
+        name = "idle_transaction_timeout" if self.connection.mysql_is_mariadb else "wait_timeout"
+        execute(f"SET @django_jobs_limit = @@{name}, SESSION {name} = {math.ceil(idle_timeout())}", dialect=self)
         try:
-            with self.write_transaction():
-                yield
+            yield
         finally:
-            if self.connection.connection is not None:  # Django closes one that has failed.
+            if self.is_connected:  # Django closes a connection that has failed.
                 with suppress(Error):
-                    self.run(f"SET SESSION {limit} = @django_jobs_limit")
+                    execute(f"SET SESSION {name} = @django_jobs_limit", dialect=self)
 
-    def packing(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
+    def encode_large_text(self, run: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
+        """A database execute wrapper that sends the large values of this app's inserts as base64."""
         if isinstance(params, list | tuple) and sql.startswith("INSERT INTO") and "django_jobs_" in sql[:30]:
-            self.connection.connection.encoders[_Packed] = _Packed.literal
-            params = list(map(_pack, params)) if many else _pack(params)
-        return execute(sql, params, many, context)
+            self.connection.connection.encoders[_Base64Text] = _Base64Text.literal
+            params = list(map(_encode_large, params)) if many else _encode_large(params)
+        return run(sql, params, many, context)
 
     def refuse_oversized(self, envelopes: Iterable[str]) -> None:
         size = max(map(len, envelopes), default=0)
-        if size > _LARGE and _packet_for(size) > (limit := self.read("SELECT @@max_allowed_packet")[0][0]):
+        if size > _LARGE and _packet_for(size) > (limit := self._variable("max_allowed_packet")):
             raise UnencodableArgument(
                 f"The job takes {size:,} bytes, too many for the database's max_allowed_packet of {limit:,}. "
                 "Set that to 16M, or store the data and pass its key."
             )
 
-    def _hops(self, table: str, column: str, most: int, selected: str) -> str:
-        # It hops through an index by itself, and cannot seek to a range in a correlated subquery.
-        columns = column if selected == "hop" else f"{column}, MIN(id), MAX(id)"
-        return f"SELECT {columns} FROM {table} WHERE {column} > '' GROUP BY {column} ORDER BY {column} LIMIT {most}"
+    def _variable(self, name: str) -> int:
+        return int(query(f"SELECT @@{name} AS number", dialect=self)[0].number)
 
-    def is_missing_table(self, error: Exception) -> bool:
+    def select_distinct(self, table: str, column: str, limit: int, *, with_ids: bool = False) -> str:
+        # MySQL skips through an index by itself, and cannot seek to a range in a correlated subquery.
+        columns = f"{column} AS item" + (", MIN(id) AS first_id, MAX(id) AS last_id" if with_ids else "")
+        return f"SELECT {columns} FROM {table} WHERE {column} > '' GROUP BY {column} ORDER BY {column} LIMIT {limit}"
+
+    def is_not_migrated(self, error: Exception) -> bool:
         return _code(error) == _NO_SUCH_TABLE and "django_jobs" in str(error)
 
     def is_down(self, error: Exception) -> bool:
@@ -107,19 +116,21 @@ class MySQLDialect(Dialect):
     def accepts_writes(self) -> bool:
         try:
             # Whether read_only applies depends on the user. The server checks that before it looks for the table.
-            self.run(f"DELETE FROM {QueuedJob._meta.db_table} WHERE FALSE")
+            execute(f"DELETE FROM {QueuedJob._meta.db_table} WHERE FALSE", dialect=self)
         except Error as error:
             return not (self.is_read_only(error) or self.is_down(error))
         return True
 
     def connection_limits(self) -> list[ConnectionLimit]:
-        [(_, connected)] = self.read("SHOW GLOBAL STATUS WHERE variable_name = 'Threads_connected'")
-        [(for_server, for_user, by_user)] = self.read(
-            "SELECT @@max_connections, @@max_user_connections, COUNT(*) FROM information_schema.processlist "
-            "WHERE user = SUBSTRING_INDEX(USER(), '@', 1)"
+        [connected] = query("SHOW GLOBAL STATUS WHERE variable_name = 'Threads_connected'", dialect=self)
+        [for_user] = query(
+            "SELECT 'max_user_connections', @@max_user_connections, COUNT(*) FROM information_schema.processlist "
+            "WHERE user = SUBSTRING_INDEX(USER(), '@', 1)",
+            row_type=ConnectionLimit,
+            dialect=self,
         )
-        limits = [ConnectionLimit("max_connections", for_server, int(connected))]
-        return [*limits, ConnectionLimit("max_user_connections", for_user, by_user)] if for_user > 0 else limits
+        for_server = ConnectionLimit("max_connections", self._variable("max_connections"), int(connected.Value))
+        return [for_server, for_user] if for_user.allowed > 0 else [for_server]
 
     def is_conflict(self, error: Exception) -> bool:
         return _code(error) in (_RECORD_CHANGED, _DEADLOCK)
@@ -135,7 +146,7 @@ class MySQLDialect(Dialect):
         self._note_session(self.connection)
 
     def _note_session(self, connection: Any, **_: object) -> None:
-        # Now, since mysqlclient lets no other thread ask while a statement runs.
+        # Read the id in advance, because mysqlclient lets no other thread read it while a statement runs.
         if connection is self.connection and connection.connection is not None:
             self._session = connection.connection.thread_id()
 
@@ -148,39 +159,32 @@ class MySQLDialect(Dialect):
 
     def risks(self) -> list[str]:
         risks: list[str] = []
-        [(flush, packet)] = self.read("SELECT @@innodb_flush_log_at_trx_commit, @@max_allowed_packet")
-        if flush in (0, 2):
-            risks.append(
-                Risk(
-                    "mysql-flush-log", "innodb_flush_log_at_trx_commit is not 1, so a crash can lose jobs. Set it to 1."
-                )
-            )
-        if packet < _packet_for(MAX_BYTES):
-            risks.append(
-                Risk(
-                    "mysql-packet-size",
-                    f"max_allowed_packet is {packet:,}, so the largest jobs cannot be stored. Set it to 16M.",
-                )
-            )
+        if self._variable("innodb_flush_log_at_trx_commit") in (0, 2):
+            text = "innodb_flush_log_at_trx_commit is not 1, so a crash can lose jobs. Set it to 1."
+            risks.append(Risk("mysql-flush-log", text))
+        if (packet := self._variable("max_allowed_packet")) < _packet_for(MAX_BYTES):
+            text = f"max_allowed_packet is {packet:,}, so the largest jobs cannot be stored. Set it to 16M."
+            risks.append(Risk("mysql-packet-size", text))
         return risks + [
-            old_transaction_risk(self.connection.display_name, seconds, f"KILL {thread}")
-            for seconds, thread in self._oldest_transaction()
-            if seconds >= self.old_transaction
+            old_transaction_risk(self.connection.display_name, row.seconds, f"KILL {row.thread}")
+            for row in self._oldest_transaction()
+            if row.seconds >= self.old_transaction
         ]
 
     def _oldest_transaction(self) -> list[Any]:
         try:
             # InnoDB reports trx_started in the host's time zone, whatever the session's time_zone is.
-            return self.read(
-                "SELECT TIMESTAMPDIFF(SECOND, trx_started, CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', 'SYSTEM')), "
-                "trx_mysql_thread_id "
+            return query(
+                "SELECT TIMESTAMPDIFF(SECOND, trx_started, CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', 'SYSTEM')) "
+                "AS seconds, trx_mysql_thread_id AS thread "
                 "FROM information_schema.innodb_trx WHERE trx_mysql_thread_id NOT IN (0, CONNECTION_ID()) "
-                "ORDER BY trx_started LIMIT 1"
+                "ORDER BY trx_started LIMIT 1",
+                dialect=self,
             )
         except OperationalError as error:
             if error.args[0] != _NOT_PERMITTED:
                 raise
-            return []  # Hidden, which is not the same as unsafe.
+            return []  # The user lacks the PROCESS privilege.
 
 
 def _deadlines(seconds: int) -> dict[str, int]:

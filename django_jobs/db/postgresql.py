@@ -2,8 +2,8 @@ import io
 import secrets
 import socket
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import cache, partial
 from typing import Any
 
 from django.conf import settings
@@ -12,22 +12,30 @@ from django.db.backends.postgresql import base, psycopg_any
 from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.db.backends.utils import CursorWrapper
 
+from django_jobs import private_apis
 from django_jobs.core.risks import Risk
-from django_jobs.db.dialect import ConnectionLimit, Dialect, longest_silence, old_transaction_risk
+from django_jobs.db import prepared
+from django_jobs.db.dialect import ConnectionLimit, Dialect, idle_timeout, old_transaction_risk
+from django_jobs.db.pipeline import Pipeline
+from django_jobs.db.prepared import NO_SUCH_STATEMENT, Call, as_call, as_text, is_direct, settings_call, sqlstate
+from django_jobs.db.sql import query
 from django_jobs.models import QueuedJob
 from django_jobs.models.paging import pages
 
-# The casts spare the parser a search among overloads, which is a tenth of an insert.
+# Without the casts, the parser would spend a tenth of an insert's time on choosing among overloads.
 NOW = "(date_part('epoch'::text, statement_timestamp()) * '1000'::float8)::bigint"
 
-# A queue's statistics are always stale, and on them the planner sorts the whole backlog for each claim.
-# Statements sent together share a transaction, so these end with it and PgBouncer is none the wiser.
-PLANNER_SETTINGS = ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")
-_USE_THE_INDEX = "".join(f"SET LOCAL {name} = off;" for name in PLANNER_SETTINGS)
+# A queue's statistics are always stale, and with them the planner would sort the whole backlog for each claim.
+# Statements that are sent together share a transaction. These settings end with it, so they are safe behind a pooler.
+_PLANNER_SETTINGS = {
+    "plan_cache_mode": "force_generic_plan",
+    **dict.fromkeys(("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"), "off"),
+}
+PLANNER = settings_call("planner", **_PLANNER_SETTINGS)
 
-# Only one with a snapshot or a write holds vacuum back. Other roles' sessions show only to pg_read_all_stats.
+# Only a transaction with a snapshot or a write delays vacuum. Seeing other roles' sessions needs pg_read_all_stats.
 OLDEST_TRANSACTION = """
-    SELECT date_part('epoch', clock_timestamp() - xact_start), pid FROM pg_stat_activity
+    SELECT date_part('epoch', clock_timestamp() - xact_start) AS seconds, pid FROM pg_stat_activity
     WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
         AND xact_start IS NOT NULL AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
     ORDER BY xact_start LIMIT 1"""
@@ -39,7 +47,7 @@ _DOWN_STATES = ("08", "57P", "53300", "53100", "25P03")
 
 # An alias whose own OPTIONS make it read-only is not waiting for a failover.
 _IS_DEMOTED = """
-    SELECT pg_is_in_recovery() OR (setting = 'on' AND source <> 'client')
+    SELECT pg_is_in_recovery() OR (setting = 'on' AND source <> 'client') AS is_demoted
     FROM pg_settings WHERE name = 'default_transaction_read_only'"""
 
 _CONNECTION_LIMITS = """
@@ -57,12 +65,15 @@ _CONNECTION_LIMITS = """
     WHERE datname = current_database() AND datconnlimit >= 0 AND current_setting('is_superuser') = 'off'"""
 
 
-def on_the_index(sql: str, names: Sequence[str]) -> str:
-    return _USE_THE_INDEX + (sql % tuple(map(literal, names)) if names else sql)
+@cache
+def _brief_settings(idle_seconds: float) -> Call:
+    timeout = round(idle_seconds * 1000)
+    return settings_call(f"brief_{timeout}", idle_in_transaction_session_timeout=str(timeout), **_PLANNER_SETTINGS)
 
 
-def literal(name: str) -> str:
-    return "E'" + name.replace("\\", "\\\\").replace("'", "''") + "'"
+def _call(sql: str, params: Sequence[Any], on_indexes: bool) -> Call:
+    # The queue's statements have row ids in their text, so they never recur.
+    return as_text(sql, params) if on_indexes else as_call(sql, params)
 
 
 def copy_value(value: object) -> str:
@@ -70,16 +81,6 @@ def copy_value(value: object) -> str:
     if not isinstance(value, str):
         return "\\N" if value is None else str(value)
     return value.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r").replace("\t", "\\t")
-
-
-def sqlstate(error: Exception) -> str | None:
-    return getattr(getattr(error.__cause__, "diag", None), "sqlstate", None)
-
-
-def is_direct(cursor: CursorWrapper) -> bool:
-    """Return False behind a pooler, which makes up its own process id."""
-    cursor.execute("SELECT pg_backend_pid()")
-    return bool(cursor.fetchone()[0] == cursor.db.connection.info.backend_pid)
 
 
 def skip_to_last_result(cursor: CursorWrapper) -> None:
@@ -92,18 +93,21 @@ class PostgreSQLDialect(Dialect):
     shared_lock = " FOR KEY SHARE"
 
     connection: Any
+    _pipeline: Pipeline | None = None
 
     def cursor(self) -> CursorWrapper:
+        if self._pipeline:
+            self._pipeline.flush()  # The caller may use COPY, which no execute wrapper sees.
         cursor = super().cursor()
         if is_psycopg3 and self.connection.features.uses_server_side_binding:
-            # Bound on the server, a query could hold only one statement, and EXECUTE could take no parameters.
+            # With server-side binding, a query could hold only one statement, and EXECUTE could take no parameters.
             cursor.cursor.close()
             cursor.cursor = base.Cursor(self.connection.connection)  # type: ignore[call-arg]
         return cursor
 
     def bulk_insert(self, target: str, rows: Sequence[Sequence[object]]) -> None:
         if len(rows) == 1:
-            super().bulk_insert(target, rows)
+            self.execute_later(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(rows[0]))})", rows[0])
         else:
             self.copy(
                 target, ("".join(["\t".join(map(copy_value, row)) + "\n" for row in page]) for page in pages(rows))
@@ -121,37 +125,48 @@ class PostgreSQLDialect(Dialect):
                 cursor.copy_expert(statement, io.StringIO("".join(chunks)))
 
     @contextmanager
-    def own_transaction(self, *, urgent: bool = False) -> Iterator[None]:
-        with self.write_transaction():
-            # run() also holds the planner to the indexes, for the rest of the transaction.
-            self.run(f"SET LOCAL idle_in_transaction_session_timeout = {round(longest_silence() * 1000)}")
+    def transaction(self, *, urgent: bool = False, savepoint: bool = False, brief: bool = False) -> Iterator[None]:
+        is_new = self.connection.get_autocommit()
+        with super().transaction(savepoint=savepoint), ExitStack() as stack:
+            if brief and is_new:
+                self._pipeline = stack.enter_context(Pipeline(self.kept_cursor(), _brief_settings(idle_timeout())))
+                stack.callback(setattr, self, "_pipeline", None)
             yield
+
+    def execute(self, sql: str, params: Sequence[Any], on_indexes: bool = False) -> CursorWrapper:
+        call = _call(sql, params, on_indexes)
+        if self._pipeline:
+            cursor = self._pipeline.send(call)
+        elif prepared.is_outside_transaction(cursor := self.kept_cursor()):
+            prepared.execute(cursor, [PLANNER, call])
+        else:
+            with self._savepoint_with(_PLANNER_SETTINGS) if on_indexes else nullcontext():
+                prepared.execute(cursor, [call])
+        skip_to_last_result(cursor)
+        return cursor
+
+    def execute_later(self, sql: str, params: Sequence[Any], on_indexes: bool = False) -> None:
+        if self._pipeline:
+            self._pipeline.add(_call(sql, params, on_indexes))
+        else:
+            self.execute(sql, params, on_indexes)
+
+    def impatient_savepoint(self) -> AbstractContextManager[None]:
+        # This is less than deadlock_timeout, so the statement gives up before the server picks a victim.
+        return self._savepoint_with({"lock_timeout": "400ms"})
 
     @contextmanager
-    def impatient_savepoint(self) -> Iterator[None]:
-        with super().impatient_savepoint(), self.cursor() as cursor:
-            # Under deadlock_timeout, so that this statement gives way before the server picks a victim.
-            cursor.execute("SELECT current_setting('lock_timeout'), set_config('lock_timeout', '400ms', true)")
-            usual = cursor.fetchone()[0]
+    def _savepoint_with(self, changes: dict[str, str]) -> Iterator[None]:
+        """Change settings for a block, and restore them for the rest of the caller's transaction."""
+        swap = "SELECT " + ", ".join(f"current_setting('{name}'), set_config('{name}', %s, true)" for name in changes)
+        with transaction.atomic(self.connection.alias), self.cursor() as cursor:
+            cursor.execute(swap, list(changes.values()))
+            previous = cursor.fetchone()[::2]
             yield
-            cursor.execute("SELECT set_config('lock_timeout', %s, true)", [usual])
+            cursor.execute(swap, previous)
 
-    def run(self, sql: str, names: Sequence[str] = ()) -> list[Any]:
-        with self.cursor() as cursor:
-            cursor.execute(on_the_index(sql, names))
-            skip_to_last_result(cursor)
-            return cursor.fetchall() if cursor.description else []
-
-    def read(self, sql: str, names: Sequence[str] = ()) -> list[Any]:
-        if self.connection.get_autocommit():
-            return self.run(sql, names)
-        with transaction.atomic(self.connection.alias):
-            rows = self.run(sql, names)
-            self.connection.set_rollback(True)  # Undoes the planner's settings.
-        return rows
-
-    def is_missing_table(self, error: Exception) -> bool:
-        return sqlstate(error) == "42P01" and "django_jobs" in str(error)
+    def is_not_migrated(self, error: Exception) -> bool:
+        return sqlstate(error) in ("42P01", "42703") and "django_jobs" in str(error)
 
     def is_down(self, error: Exception) -> bool:
         if state := sqlstate(error):
@@ -163,16 +178,13 @@ class PostgreSQLDialect(Dialect):
         return sqlstate(error) == "25006"
 
     def accepts_writes(self) -> bool:
-        with self.cursor() as cursor:
-            cursor.execute(_IS_DEMOTED)
-            return not cursor.fetchone()[0]
+        return not query(_IS_DEMOTED, dialect=self)[0].is_demoted
 
     def connection_limits(self) -> list[ConnectionLimit]:
         with self.cursor() as cursor:
             if not is_direct(cursor):
-                return []  # A pooler shares the server's connections out.
-            cursor.execute(_CONNECTION_LIMITS)
-            return [ConnectionLimit(*row) for row in cursor]
+                return []  # A pooler shares the server's connections among its clients.
+        return query(_CONNECTION_LIMITS, row_type=ConnectionLimit, dialect=self)
 
     @property
     def is_connected(self) -> bool:
@@ -184,14 +196,14 @@ class PostgreSQLDialect(Dialect):
         super().disconnect()
 
     def is_conflict(self, error: Exception) -> bool:
-        return sqlstate(error) in ("40001", "40P01")
+        return sqlstate(error) in ("40001", "40P01", NO_SUCH_STATEMENT)
 
     def is_lock_timeout(self, error: Exception) -> bool:
         return sqlstate(error) == "55P03"
 
     def supervisor_options(self, options: dict[str, Any], deadline: int) -> dict[str, Any]:
-        for_requests = ("pool", "isolation_level", "server_side_binding", "prepare_threshold")
-        kept = {key: options[key] for key in options if key not in for_requests}
+        for_jobs_only = ("pool", "isolation_level", "server_side_binding", "prepare_threshold")
+        kept = {key: options[key] for key in options if key not in for_jobs_only}
         # The unique name lets cancel_abandoned() find this thread's earlier sessions, also behind a pooler.
         name = f"{kept.get('application_name', 'django_jobs')[:48]} {secrets.token_hex(6)}"
         return {"connect_timeout": deadline} | kept | {"application_name": name}
@@ -227,37 +239,29 @@ class PostgreSQLDialect(Dialect):
     def preload(self) -> None:
         if is_psycopg3:
             psycopg_any.get_adapters_template(settings.USE_TZ, self.connection.timezone)
-        # For this vendor, compiling a query asks the server nothing.
+        # On PostgreSQL, compiling a query needs no connection.
         QueuedJob.objects.filter(id=0).query.get_compiler(connection=self.connection).as_sql()
 
     def prepare_for_jobs(self) -> None:
         if pool := self.connection.pool:
-            # Django checks a pooled connection only under CONN_HEALTH_CHECKS, and takes no other check.
-            pool._check = partial(_check_pooled, pool)
+            private_apis.set_pool_check(pool, partial(_check_pooled, pool))
 
     def risks(self) -> list[str]:
-        with self.cursor() as cursor:
-            cursor.execute(
-                "SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'"
-            )
-            risks: list[str] = [
-                Risk(
-                    f"postgresql-{name.replace('_', '-')}",
-                    f"PostgreSQL has {name} off, so a crash can lose jobs. Turn it on.",
-                )
-                for (name,) in cursor
-            ]
-            cursor.execute(OLDEST_TRANSACTION)
-            return risks + [
-                old_transaction_risk("PostgreSQL", seconds, f"SELECT pg_terminate_backend({pid})")
-                for seconds, pid in cursor
-                if seconds >= self.old_transaction
-            ]
+        unsafe = "SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'"
+        risks: list[str] = []
+        for row in query(unsafe, dialect=self):
+            text = f"PostgreSQL has {row.name} off, so a crash can lose jobs. Turn it on."
+            risks.append(Risk(f"postgresql-{row.name.replace('_', '-')}", text))
+        return risks + [
+            old_transaction_risk("PostgreSQL", row.seconds, f"SELECT pg_terminate_backend({row.pid})")
+            for row in query(OLDEST_TRANSACTION, dialect=self)
+            if row.seconds >= self.old_transaction
+        ]
 
 
 def _check_pooled(pool: Any, connection: Any) -> None:
     try:
         pool.check_connection(connection)
     except Exception:
-        pool.check()  # The rest are likely dead too, and the pool would pause ever longer between them.
+        pool.check()  # The other connections are probably dead too, and the pool would pause after finding each one.
         raise

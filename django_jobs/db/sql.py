@@ -2,37 +2,52 @@
 
 A list parameter fills one %s, as in `WHERE id IN %s`. A column whose name is a reserved word must be written with its
 table, as in `hold.key`, so that no vendor's quotes are needed.
+
+Pass `on_indexes` for a table whose statistics are always stale, and `dialect` to use another connection.
 """
 
 from collections import namedtuple
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from itertools import starmap
 from typing import Any
 
 from django_jobs.db.access import get_dialect
+from django_jobs.db.dialect import Dialect
 
 
 class Values(list[str]):
     """A parameter that becomes a table with one column, which is named column1."""
 
 
-def query(sql: str, *params: object, row_type: Callable[..., Any] | None = None) -> list[Any]:
+def query(
+    sql: str,
+    *params: object,
+    row_type: Callable[..., Any] | None = None,
+    on_indexes: bool = False,
+    dialect: Dialect | None = None,
+) -> list[Any]:
     """Run a SELECT. Each row has its columns as attributes. A `row_type` must have its fields in the columns' order."""
-    with get_dialect().cursor() as cursor:
-        cursor.execute(*_expanded(sql, params))
-        row_type = row_type or _row_type(tuple([column[0] for column in cursor.description]))
-        return list(starmap(row_type, cursor.fetchall()))
+    cursor = (dialect or get_dialect()).execute(*_expanded(sql, params), on_indexes)
+    if not (rows := cursor.fetchall()):
+        return []
+    return list(starmap(row_type or _row_type(tuple([column[0] for column in cursor.description])), rows))
 
 
-def execute(sql: str, *params: object) -> int:
-    """Run a statement that writes, and return how many rows it matched."""
-    with get_dialect().cursor() as cursor:
-        cursor.execute(*_expanded(sql, params))
-        return int(cursor.rowcount)
+def execute(sql: str, *params: object, on_indexes: bool = False, dialect: Dialect | None = None) -> None:
+    """Run a statement that writes. In transact(), it may be sent, and may fail, together with a later statement."""
+    (dialect or get_dialect()).execute_later(*_expanded(sql, params), on_indexes)
 
 
-@cache
+def insert(table: str, rows: Sequence[Mapping[str, object]]) -> None:
+    """Insert rows that all have the same columns."""
+    if rows:
+        dialect = get_dialect()
+        columns = ", ".join(map(dialect.connection.ops.quote_name, rows[0]))
+        dialect.bulk_insert(f"{table} ({columns})", [tuple(row.values()) for row in rows])
+
+
+@lru_cache(maxsize=256)
 def _row_type(columns: tuple[str, ...]) -> Any:
     return namedtuple("Row", columns, rename=True)
 

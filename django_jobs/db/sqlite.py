@@ -1,4 +1,5 @@
 import random
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from django.db import OperationalError, transaction
 from django_jobs.core.risks import Risk
 from django_jobs.db import prepare_for_a_second_writer
 from django_jobs.db.dialect import Dialect
+from django_jobs.db.sql import execute, query
 from django_jobs.models import QueuedJob
 
 _WRITE_PAUSE = 0.13
@@ -26,21 +28,20 @@ class SQLiteDialect(Dialect):
 
     connection: Any
 
-    _busy_until = 0.0  # Shared by the process's threads.
+    _busy_until = 0.0  # The process's threads share this.
 
     @contextmanager
-    def write_transaction(self, *, urgent: bool = False) -> Iterator[None]:
+    def transaction(self, *, urgent: bool = False, savepoint: bool = False, brief: bool = False) -> Iterator[None]:
         with ExitStack() as stack:
             if self.connection.get_autocommit():
                 if not urgent:
                     self._pause_writing()
                 stack.callback(self._count_time_spent, time.monotonic())
-                with self.connection.execute_wrapper(partial(self._begin_politely, urgent)):
+                with self.connection.execute_wrapper(partial(self._begin_exclusive, urgent)):
                     stack.enter_context(transaction.atomic(self.connection.alias))
             else:
-                with self.cursor() as cursor:
-                    cursor.execute(f"DELETE FROM {QueuedJob._meta.db_table} WHERE 0")  # Takes the write lock.
-                stack.enter_context(super().write_transaction())
+                execute(f"DELETE FROM {QueuedJob._meta.db_table} WHERE 0", dialect=self)  # This takes the write lock.
+                stack.enter_context(super().transaction(savepoint=savepoint))
             yield
 
     def _count_time_spent(self, began: float) -> None:
@@ -49,50 +50,50 @@ class SQLiteDialect(Dialect):
         SQLiteDialect._busy_until = min(max(SQLiteDialect._busy_until, now - 1) + 5 * (now - began), now + 1)
 
     def _pause_writing(self) -> None:
-        """SQLite's own waiters look only every 100 ms, so workers that write back to back would starve them.
+        """Let other writers in. They retry only every 100 ms, so workers that write back to back would starve them.
 
-        Busy workers all leave the lock alone for the same part of each second, which needs no agreement.
+        All busy workers pause for the same part of each second, so they need no coordination.
         """
         if time.monotonic() < SQLiteDialect._busy_until and (left := _WRITE_PAUSE - time.time() % 1) > 0:
             time.sleep(left)
 
-    def _begin_politely(
-        self, urgent: bool, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]
+    def _begin_exclusive(
+        self, urgent: bool, run: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]
     ) -> None:
-        """In place of Django's BEGIN: take the whole lock or none of it.
+        """Replace Django's BEGIN with one that takes the whole lock or none of it.
 
         A writer that waits for readers inside SQLite already holds half the lock. Any of those readers that
         then writes fails at once with "database is locked", whatever its timeout.
         """
         raw = self.connection.connection
-        patience = raw.execute("PRAGMA busy_timeout").fetchone()[0]
+        busy_timeout = raw.execute("PRAGMA busy_timeout").fetchone()[0]
         began = time.monotonic()
         raw.execute("PRAGMA busy_timeout = 0")
         try:
             while True:
                 try:
-                    execute("BEGIN EXCLUSIVE", params, many, context)
+                    run("BEGIN EXCLUSIVE", params, many, context)
                     return
                 except OperationalError as error:
                     waited = time.monotonic() - began
                     stale = error_code(error) == sqlite3.SQLITE_BUSY_SNAPSHOT
-                    if stale or not self.is_contention(error) or waited > patience / 1000:
+                    if stale or not self.is_lock_timeout(error) or waited > busy_timeout / 1000:
                         raise
                 if not urgent:
                     self._count_time_spent(time.monotonic() - 0.005)
                     self._pause_writing()
                 elif waited > 0.25:
                     raw.execute("PRAGMA busy_timeout = 250")
-                # No backing off at first, or newcomers would keep overtaking those who have waited longest.
+                # Do not back off at first, or new writers would keep overtaking those that have waited longest.
                 time.sleep(random.uniform(0.0005, 0.004 if waited < 1 else 0.015))
         finally:
-            # On Python 3.11 a cursor keeps a failed statement. Collecting that waits for its connection, which may
-            # be waiting for the lock of the very thread that collects.
+            # On Python 3.11 a cursor keeps its failed statement. If another thread's garbage collection freed that
+            # statement, it would wait for this connection, which may be waiting for that thread's lock.
             context["cursor"].close()
-            raw.execute(f"PRAGMA busy_timeout = {patience}")
+            raw.execute(f"PRAGMA busy_timeout = {busy_timeout}")
 
-    def is_missing_table(self, error: Exception) -> bool:
-        return "no such table: django_jobs" in str(error)
+    def is_not_migrated(self, error: Exception) -> bool:
+        return bool(re.search(r"no such table: django_jobs|table django_jobs\w+ has no column", str(error)))
 
     def is_down(self, error: Exception) -> bool:
         # SQLite has one lock for the whole file, so a backup or a migration that holds it is an outage.
@@ -103,8 +104,8 @@ class SQLiteDialect(Dialect):
         return error_code(error) & 0xFF == sqlite3.SQLITE_READONLY
 
     def accepts_writes(self) -> bool:
-        with self.write_transaction(), self.cursor() as cursor:
-            cursor.execute("PRAGMA user_version = 0")  # Any write would do, since it is rolled back.
+        with self.transaction():
+            execute("PRAGMA user_version = 0", dialect=self)  # Any write would do, since it is rolled back.
             self.connection.set_rollback(True)
         return True
 
@@ -112,7 +113,7 @@ class SQLiteDialect(Dialect):
         return error_code(error) & 0xFF == sqlite3.SQLITE_BUSY
 
     def supervisor_options(self, options: dict[str, Any], deadline: int) -> dict[str, Any]:
-        # Its statements name hundreds of rows and never recur. The usual 128 of them would keep 15 MB.
+        # A supervisor's statements list hundreds of ids and never recur. Caching the usual 128 would take 15 MB.
         return options | {"cached_statements": 16}
 
     def cancel(self) -> None:
@@ -125,24 +126,14 @@ class SQLiteDialect(Dialect):
 
     def prepare_for_jobs(self) -> None:
         prepare_for_a_second_writer(self.connection.alias)
-        # A job that wrote in the middle of a read would fail, had the worker written since the read began.
+        # A job that wrote in the middle of a read would fail if the worker had written since the read began.
         self.connection.features.can_use_chunked_reads = False
 
     def risks(self) -> list[str]:
         if self.connection.is_in_memory_db():
-            return [
-                Risk(
-                    "sqlite-memory",
-                    "The SQLite database is in memory, so no other process sees its jobs. Give it a file NAME.",
-                )
-            ]
-        with self.cursor() as cursor:
-            cursor.execute("PRAGMA synchronous")
-            if cursor.fetchone()[0] == 0:
-                return [
-                    Risk(
-                        "sqlite-synchronous",
-                        "SQLite has synchronous=OFF, so a power cut can lose jobs. Remove that PRAGMA.",
-                    )
-                ]
+            text = "The SQLite database is in memory, so no other process sees its jobs. Give it a file NAME."
+            return [Risk("sqlite-memory", text)]
+        if query("PRAGMA synchronous", dialect=self)[0].synchronous == 0:
+            text = "SQLite has synchronous=OFF, so a power cut can lose jobs. Remove that PRAGMA."
+            return [Risk("sqlite-synchronous", text)]
         return []

@@ -2,22 +2,16 @@
 
 import logging
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from django.db import DatabaseError, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_jobs import private_apis
-from django_jobs.db.access import get_dialect, transact
 from django_jobs.exceptions import InvalidJob
 
 logger = logging.getLogger("django_jobs.dispatch")
-
-T = TypeVar("T")
-_DEADLOCKS = 3
 
 
 def open_transactions() -> list[BaseDatabaseWrapper]:
@@ -39,28 +33,6 @@ def is_manual(connection: BaseDatabaseWrapper) -> bool:
     if connection.connection is None:
         return not connection.settings_dict["AUTOCOMMIT"]
     return not connection.autocommit
-
-
-@contextmanager
-def all_or_none() -> Iterator[None]:
-    """Open a transaction on JOBS["DATABASE"], or a savepoint so that the caller's transaction survives an error."""
-    dialect = get_dialect()
-    savepoint = transaction.atomic(dialect.connection.alias) if dialect.connection.in_atomic_block else nullcontext()
-    with savepoint, dialect.write_transaction(urgent=True):
-        yield
-
-
-def despite_deadlocks(work: Callable[[], T]) -> T:
-    """Run work that locks rows out of order. Retry it after a deadlock, which must not end the caller's transaction."""
-    dialect = get_dialect()
-    for _ in range(_DEADLOCKS * dialect.connection.in_atomic_block):
-        try:
-            with all_or_none():
-                return work()
-        except DatabaseError as error:
-            if not dialect.is_conflict(error) or dialect.connection.needs_rollback:
-                raise
-    return transact(work, urgent=True)
 
 
 class _Callback:

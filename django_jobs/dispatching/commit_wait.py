@@ -17,7 +17,7 @@ from typing import Any
 from django_jobs import private_apis
 from django_jobs.db.access import get_dialect, transact
 from django_jobs.db.sessions import SupervisorSession
-from django_jobs.db.transactions import after_commits, despite_deadlocks, is_open
+from django_jobs.db.transactions import after_commits, is_open
 from django_jobs.dispatching.outbox import announce_after_commit, get_outbox
 from django_jobs.drivers.base import Driver, Outgoing
 from django_jobs.drivers.database.reserved_rows import ReservedRows, dispatcher_grace
@@ -62,7 +62,7 @@ class CommitWait:
             # If a commit or its callback failed, the project did not choose this rollback. The data that it
             # committed to the queue's database still needs its jobs.
             if is_open(self._database) or not private_apis.is_handling_commit_error():
-                despite_deadlocks(self._withdraw)
+                transact(self._withdraw, urgent=True, savepoint=True)
             self._release()
         except Exception as error:
             if not self._database.needs_rollback:
@@ -78,7 +78,7 @@ class CommitWait:
 
     def _release(self) -> None:
         for (connection, _), rows in self._rows.items():
-            if despite_deadlocks(rows.release):
+            if transact(rows.release, urgent=True, savepoint=True):
                 announce_after_commit(connection, rows.counts.elements())
 
 

@@ -1,4 +1,4 @@
-"""The one way into a queue. It ties each message to the transactions that are open."""
+"""Every message enters a queue through send(), which ties it to the open transactions."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django_jobs.conf import get_settings
 from django_jobs.db.access import get_dialect, transact, translate_errors
 from django_jobs.db.migration_state import explain_old_tables
-from django_jobs.db.transactions import after_commits, all_or_none, open_transactions
+from django_jobs.db.transactions import after_commits, open_transactions
 from django_jobs.dispatching.commit_wait import Cancel, CommitWait, wait_for_commits
 from django_jobs.dispatching.outbox import announce_after_commit, get_outbox
 from django_jobs.drivers import get_driver
@@ -65,7 +65,7 @@ def write_with_the_commit(write: Callable[[], object], *, repeatable: bool = Tru
             if repeatable and not get_dialect().connection.in_atomic_block:
                 transact(write, urgent=True)
             else:
-                with translate_errors(), all_or_none():
+                with translate_errors() as dialect, dialect.transaction(urgent=True, savepoint=True):
                     write()
 
     own, others = _split_transactions()

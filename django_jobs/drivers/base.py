@@ -31,7 +31,7 @@ class Outgoing(NamedTuple):
     delay: float = 0.0
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Message:
     """A message that this worker has reserved."""
 

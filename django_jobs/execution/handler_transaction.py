@@ -7,7 +7,7 @@ from typing import Any
 from django.db import InterfaceError, OperationalError
 
 from django_jobs.db.access import get_dialect
-from django_jobs.db.transactions import all_or_none, is_manual, open_transactions
+from django_jobs.db.transactions import is_manual, open_transactions
 from django_jobs.exceptions import Release, TransactionBroken
 from django_jobs.execution.run import Run
 from django_jobs.lifecycle import records
@@ -30,7 +30,7 @@ class HandlerTransaction:
     def call(self, handler: Callable[[], Any]) -> Any:
         connection, is_in_handler = get_dialect().connection, False
         try:
-            with all_or_none():
+            with get_dialect().transaction(urgent=True, savepoint=True):
                 if not is_manual(connection):
                     connection.on_commit(self._note_commit)  # It comes before the job's callbacks, which may raise.
                 is_in_handler = True

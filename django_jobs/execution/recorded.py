@@ -55,9 +55,12 @@ class RecordedRun:
     def start(self, known_names: Collection[str]) -> Outcome | None:
         """Return the outcome if the job must not run now. Jobs with `known_names` may start ahead together with it."""
         veto = self._or_postponed(partial(self._start, known_names))
-        if veto and veto.end:
-            self.run.notify_discarded(veto.detail)
-        return veto
+        return veto and self._announced(veto)
+
+    def _announced(self, outcome: Outcome) -> Outcome:
+        if outcome.end and outcome.end.state != SUCCEEDED:
+            self.run.notify_discarded(outcome.detail)
+        return outcome
 
     def _start(self, known_names: Collection[str]) -> Outcome | None:
         environment, stored = self.environment, self.run.stored
@@ -71,7 +74,7 @@ class RecordedRun:
         if was_started:
             return None
         ahead = self._jobs_ahead(known_names) if environment.started_ahead is None else []
-        if any(map(starting.records_start, (stored, *ahead))):
+        if any(starting.records_start(each["features"]) for each in (stored, *ahead)):
             if ahead:
                 environment.note_start_ahead()
             start = partial(starting.start, stored, ahead, self.attempt.worker, lambda: bool(environment.upcoming()))
@@ -154,9 +157,7 @@ class RecordedRun:
         except _STORE_ERRORS as error:
             self.run.log(logging.WARNING, f"keeps its limits while it waits, since they could not be freed. {error}")
             return outcome
-        if recorded.end:
-            self.run.notify_discarded(recorded.detail)
-        return recorded
+        return self._announced(recorded)
 
 
 def _can_start_ahead(stored: Envelope) -> bool:

@@ -19,7 +19,7 @@ from django_jobs.core.envelope import printable
 from django_jobs.core.environment import Environment
 from django_jobs.core.monitoring import sentry_support
 from django_jobs.core.tracing import get_spans
-from django_jobs.db.transactions import all_or_none
+from django_jobs.db.access import get_dialect
 from django_jobs.exceptions import (
     Interruption,
     JobsError,
@@ -231,7 +231,7 @@ def _error_type(error: BaseException) -> str:
 
 def _in_a_transaction(handler: Callable[[], Any]) -> Any:
     """Run an atomic job that has no record, because it came from dispatch_sync() or was queued as a plain job."""
-    with all_or_none():
+    with get_dialect().transaction(urgent=True, savepoint=True):
         return handler()
 
 

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from django_jobs.core.envelope import Envelope
-from django_jobs.db.access import get_dialect, store_now
+from django_jobs.db import sql
+from django_jobs.db.access import get_dialect, now_sql
 from django_jobs.db.sql import execute, query
 from django_jobs.dispatching.pending import PendingJob
-from django_jobs.lifecycle.outcome import ALREADY_ENDED, STALE, Outcome
+from django_jobs.lifecycle.outcome import ALREADY_ENDED, STALE, End, Outcome
 from django_jobs.lifecycle.states import ENDED, QUEUED, SENT, SKIPPED, TRANSITIONS
 from django_jobs.models import JobRecord
 from django_jobs.models.paging import pages
@@ -26,6 +27,8 @@ class Record(NamedTuple):
     role: int
     delay: float | None
     last_start: str | None
+    successor_id: str | None
+    read_at: int  # The time on the database's clock.
     envelope: str  # Blank unless it was asked for.
     outcome: str = ""  # finish() sets this for the features' hooks.
 
@@ -40,7 +43,7 @@ def read(ids: Collection[str], *, with_envelope: bool = False, suffix: str = "")
     envelope = "envelope" if with_envelope else "'' AS envelope"
     select = (
         "SELECT id, connection, queue, features, state, round AS generation, batch_id, role, delay, last_start, "
-        f"{envelope} FROM {TABLE} WHERE id IN %s ORDER BY id{suffix}"
+        f"successor_id, {now_sql()} AS read_at, {envelope} FROM {TABLE} WHERE id IN %s ORDER BY id{suffix}"
     )
     return [row for page in pages(sorted(ids)) for row in query(select, page, row_type=Record)]
 
@@ -59,18 +62,20 @@ def obsolete(stored: Envelope, record: Record | None) -> Outcome | None:
     """Return the outcome of a message that must not run, or None if the message is its job's current one."""
     # A record commits before its message is sent, and is pruned only after its job has ended.
     if record is None or record.state in ENDED:
-        return ALREADY_ENDED
+        # With an end, the message goes to keeping.finish_all(), which sends the job that had borrowed it.
+        return (
+            ALREADY_ENDED._replace(end=End(record.id, record.state))
+            if record and record.successor_id
+            else ALREADY_ENDED
+        )
     if record.state not in SENT or record.generation > stored.get("round", 0):
         return STALE
     return None
 
 
 def insert(pending_jobs: Sequence[PendingJob]) -> None:
-    dialect = get_dialect()
-    now = dialect.read_clock()
-    rows = [_row(pending, now) for pending in pending_jobs]
-    columns = ", ".join(map(dialect.connection.ops.quote_name, rows[0]))
-    dialect.bulk_insert(f"{TABLE} ({columns})", [tuple(row.values()) for row in rows])
+    now = get_dialect().read_clock()
+    sql.insert(TABLE, [_row(pending, now) for pending in pending_jobs])
 
 
 def _row(pending: PendingJob, now: int) -> dict[str, object]:
@@ -107,8 +112,8 @@ def update(ids: Sequence[str], **columns: Any) -> None:
     for page in pages(ids):
         assignments, params = [], []
         for column, value in columns.items():
-            sql, values = _expression(value, page)
-            assignments.append(f"{column} = {sql}")
+            expression, values = _expression(value, page)
+            assignments.append(f"{column} = {expression}")
             params += values
         execute(f"UPDATE {TABLE} SET {', '.join(assignments)} WHERE id IN %s", *params, list(page))
 
@@ -117,8 +122,8 @@ def _expression(value: Any, ids: Sequence[str]) -> tuple[str, list[Any]]:
     if isinstance(value, FromNow):
         seconds = value.seconds
         offsets = {key: round(seconds[key] * 1000) for key in ids} if isinstance(seconds, Mapping) else None
-        sql, params = _expression(offsets or round(seconds * 1000), ids)  # type: ignore[operator]
-        return f"{store_now().sql} + {sql}", params
+        offset, params = _expression(offsets or round(seconds * 1000), ids)  # type: ignore[operator]
+        return f"{now_sql()} + {offset}", params
     if not isinstance(value, dict):
         return "%s", [value]
     if len(distinct := {value[key] for key in ids}) == 1:

@@ -50,17 +50,18 @@ def queues_with_jobs_unseen_since(connection: str, queues: Collection[str], time
 def resend_some(connection: str, queue: str, unseen_since: int) -> int:
     """Send a page of jobs again, and count them. If an old message does arrive after all, it is stale."""
 
-    def resend() -> int:
+    def resend_page() -> int:
         lost = _unseen_since(connection, unseen_since).filter(queue=queue).order_by("seen_at")
         ids = list(lost.select_for_update(skip_locked=True).values_list("id", flat=True)[:_PAGE])
         by_id = {record.id: record for record in records.read(ids, with_envelope=True)}
-        _resend([by_id[job_id] for job_id in ids])
+        resend([by_id[job_id] for job_id in ids])
         return len(ids)
 
-    return transact(resend)
+    return transact(resend_page)
 
 
-def _resend(lost: Sequence[Record]) -> None:
+def resend(lost: Sequence[Record]) -> None:
+    """Send jobs again. Lock their records first, with their envelopes."""
     generations = {record.id: record.generation + 1 for record in lost}
     bodies = {record.id: _of_generation(record.envelope, generations[record.id]) for record in lost}
     records.update(list(bodies), round=generations, envelope=bodies, seen_at=FromNow())

@@ -102,9 +102,7 @@ def _reset(failed: FailedJob, generations: dict[str, int]) -> PendingJob:
         stored["retried"] = True
     if job_id in generations:
         generations[job_id] = stored["round"] = generations[job_id] + 1
-    pending = from_text(job_id, connection, queue, envelope.dumps(stored), delay=0)
-    pending.is_retry = True
-    return pending
+    return from_text(job_id, connection, queue, envelope.dumps(stored), delay=0)
 
 
 def _refusals(pending_jobs: Sequence[PendingJob]) -> dict[str, str]:

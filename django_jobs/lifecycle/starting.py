@@ -1,13 +1,12 @@
 """Starts jobs, and puts back those that must wait again. Call each function but check() in a transaction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from django.db.models import F, TextField, Value
 from django.db.models.functions import Concat
 
 from django_jobs.core import envelope
 from django_jobs.core.envelope import Envelope
-from django_jobs.db.access import get_dialect
 from django_jobs.lifecycle import cancel_requests, records
 from django_jobs.lifecycle.cancelling import REASON
 from django_jobs.lifecycle.features import Decision, by_feature, features_among, header_problem
@@ -33,8 +32,8 @@ class Block(BaseException):
         self.register = register
 
 
-def records_start(stored: Envelope) -> bool:
-    return any(feature.records_start for feature in features_among(stored["features"]))
+def records_start(headers: Collection[str]) -> bool:
+    return any(feature.records_start for feature in features_among(headers))
 
 
 def check(envelopes: Sequence[Envelope]) -> Vetoes:
@@ -61,7 +60,7 @@ def start(current: Envelope, ahead: Sequence[Envelope], worker: str, may_start_a
     for stored in envelopes:
         if (veto := vetoes[stored["id"]]) and veto.ending is Ending.BLOCKED:
             block(by_id[stored["id"]], stored)
-        elif not veto and records_start(stored):
+        elif not veto and records_start(stored["features"]):
             starting.append(by_id[stored["id"]])
     _mark_running(starting, worker)
     for decision in decisions:  # This comes after block(), because a rate limit unblocks its job with a delay.
@@ -92,7 +91,7 @@ def _mark_running(starting: Sequence[Record], worker: str) -> None:
         earlier = Concat(F("starts"), F("last_start"), Value("\n"), output_field=TextField())
         JobRecord.objects.filter(id__in=restarting, copy__isnull=False).update(starts=earlier)
     if starting:
-        records.move(starting, RUNNING, last_start=f"{get_dialect().read_clock()} {worker}", seen_at=FromNow())
+        records.move(starting, RUNNING, last_start=f"{starting[0].read_at} {worker}", seen_at=FromNow())
 
 
 def _update_history(job_id: str, body: str) -> None:

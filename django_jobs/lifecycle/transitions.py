@@ -5,6 +5,7 @@ Call each function in a transaction. One that returns Ends leaves it to the call
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import partial
 
 from django_jobs import signals
@@ -25,6 +26,9 @@ from django_jobs.models.paging import pages
 
 # Seconds that a finished record is kept if it holds no result. It is only there to be inspected.
 SHORT_RETENTION = 3600
+
+# keeping.py sets this. The function returns True if the worker keeps the job, which then needs no message.
+keeper: ContextVar[Callable[[PendingJob], bool] | None] = ContextVar("django_jobs.keeper", default=None)
 
 
 def create(pending_jobs: Sequence[PendingJob]) -> list[End]:
@@ -137,8 +141,10 @@ def _ask_features(pending_jobs: Sequence[PendingJob]) -> list[End]:
 
 def send_queued(pending_jobs: Sequence[PendingJob]) -> None:
     by_connection: dict[str, list[Outgoing]] = defaultdict(list)
+    keep = keeper.get()
     for pending in pending_jobs:
-        if pending.state == QUEUED and pending.connection:  # A nested chain or batch has no message.
+        # A nested chain or batch has no connection and no message.
+        if pending.state == QUEUED and pending.connection and not (keep and keep(pending)):
             by_connection[pending.connection].append(pending.message)
     for connection, messages in by_connection.items():
         send(connection, messages, with_records=True)
@@ -167,4 +173,6 @@ def from_text(job_id: str, connection: str, queue: str, body: str, delay: float 
         stored["due"] = envelope.timestamp(delay)
         body = envelope.dumps(stored)
     message = Outgoing(queue, body, stored.get("priority", 0), delay)
-    return PendingJob(job_id, stored["job"], connection, message, stored.get("features", {}))
+    return PendingJob(
+        job_id, stored["job"], connection, message, stored.get("features", {}), is_retry="retried" in stored
+    )

@@ -66,6 +66,14 @@ class TuneUntunedTables(migrations.operations.base.Operation):
         pass
 
 
+def drop_pattern_indexes(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
+    """PostgreSQL gets a second index on each text key, for LIKE. Nothing reads these, and they slow every write."""
+    record = apps.get_model("django_jobs", "JobRecord")
+    if editor.connection.vendor == "postgresql" and router.allow_migrate_model(editor.connection.alias, record):
+        for index in ("jobrecord_id_13452b76", "hold_job_id_c4469ddf", "hold_sole_key_9568b42c"):
+            editor.execute(f"DROP INDEX IF EXISTS django_jobs_{index}_like")
+
+
 SPENT, NEVER = 3, 2**62
 RETRIED_AFTER_CANCEL = "It was retried after its batch was cancelled."
 
@@ -111,6 +119,7 @@ class Migration(migrations.Migration):
             options={"default_permissions": ()},
         ),
         migrations.AddField(model_name="jobrecord", name="seen_at", field=models.BigIntegerField(null=True)),
+        migrations.AddField("jobrecord", "successor_id", models.CharField(max_length=64, null=True)),
         migrations.AddIndex(
             model_name="jobrecord", index=models.Index(fields=["queue", "seen_at"], name="django_jobs_unseen")
         ),
@@ -121,7 +130,7 @@ class Migration(migrations.Migration):
                 choices=[
                     (0, "waiting"),
                     (1, "queued"),
-                    (2, "running"),
+                    (2, "holding"),
                     (3, "spent"),
                     (4, "released at its start"),
                     (5, "failed"),
@@ -132,5 +141,6 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(model_name="queuedjob", name="delay", field=models.BigIntegerField(null=True)),
         TuneUntunedTables(),  # After the last CreateModel, so that new tables get their collation on MySQL.
+        migrations.RunPython(drop_pattern_indexes, migrations.RunPython.noop),
         migrations.RunPython(convert_rows, migrations.RunPython.noop),
     ]

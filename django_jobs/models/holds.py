@@ -18,7 +18,7 @@ class Hold(JobsModel):
     class State(models.IntegerChoices):
         WAITING = 0, _("waiting")  # Its job is blocked, or is unique and waits for its duplicates to commit.
         QUEUED = 1, _("queued")
-        RUNNING = 2, _("running")
+        RUNNING = 2, _("holding")  # Its job has the key, and is running or about to run.
         SPENT = 3, _("spent")  # Its job's start still counts against a rate, or its job was superseded.
         STARTED = 4, _("released at its start")  # Its job is unique until it starts, and has started.
         FAILED = 5, _("failed")  # Its job is debounced, and has failed.

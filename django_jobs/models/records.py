@@ -44,6 +44,7 @@ class JobRecord(JobsModel):
     prune_at = models.BigIntegerField(null=True, db_index=True)
     finished_at = models.BigIntegerField(null=True)
     seen_at = models.BigIntegerField(null=True)  # When its message was last known to exist. Null if it has none.
+    successor_id = models.CharField(max_length=64, null=True)  # noqa: DJ001  # The job that borrowed its message.
     # Each start is a line with a time and a worker. The last start has its own column, because it may be undone.
     # The earlier ones, and a copy of the envelope, are kept only with track="full".
     starts = models.TextField(null=True)  # noqa: DJ001

@@ -1,4 +1,4 @@
-"""Failed jobs by cause. What it costs follows the number of causes, and not of jobs."""
+"""Groups failed jobs by cause. The cost depends on the number of causes, not on the number of jobs."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from django.db.models.functions import Left
 
 from django_jobs.db.access import translate_errors
+from django_jobs.db.sql import query
 from django_jobs.models import FailedJob
 
 MOST_GROUPS = 1000
@@ -28,9 +29,10 @@ class Group(NamedTuple):
 
 
 def latest_first() -> list[Span]:
-    """One more than MOST_GROUPS means that some are left out."""
+    """Return each group's range of ids, newest first. If there are over MOST_GROUPS, some are left out."""
     with translate_errors() as dialect:
-        spans = map(Span._make, dialect.spans(_TABLE, "fingerprint", MOST_GROUPS + 1))
+        sql = dialect.select_distinct(_TABLE, "fingerprint", MOST_GROUPS + 1, with_ids=True)
+        spans = query(sql, row_type=Span, on_indexes=True)
     return sorted(spans, key=lambda span: -span.last_id)
 
 
@@ -39,11 +41,12 @@ def describe(spans: Sequence[Span]) -> list[Group]:
         return []
     with translate_errors() as dialect:
         count = dialect.count_up_to(f"FROM {_TABLE} WHERE fingerprint = %s", GROUP_CAP + 1)
-        [counts] = dialect.read(f"SELECT {', '.join([count] * len(spans))}", [span.fingerprint for span in spans])
+        sql = f"SELECT {', '.join([count] * len(spans))}"
+        [counts] = query(sql, *(span.fingerprint for span in spans), row_type=lambda *values: values, on_indexes=True)
         light = FailedJob.objects.defer("envelope", "traceback", "exception").annotate(head=Left("exception", 300))
-        rows = light.in_bulk([row_id for span in spans for row_id in span[1:]])
+        rows = light.in_bulk([row_id for span in spans for row_id in (span.first_id, span.last_id)])
     return [
         Group(span.fingerprint, count, rows[span.first_id].failed_at, rows[span.last_id])
         for span, count in zip(spans, counts, strict=True)
-        if span.first_id in rows and span.last_id in rows  # Or someone is retrying it just now.
+        if span.first_id in rows and span.last_id in rows  # Otherwise someone has just retried the group.
     ]

@@ -9,8 +9,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django_jobs import signals
 from django_jobs.conf import ConnectionSettings, get_settings
 from django_jobs.core import envelope
-from django_jobs.db.access import translate_errors
-from django_jobs.db.transactions import despite_deadlocks
+from django_jobs.db.access import transact, translate_errors
+from django_jobs.db.sql import query
 from django_jobs.drivers.base import Driver, Message, Return, Waiting
 from django_jobs.drivers.database.driver import DatabaseDriver
 from django_jobs.exceptions import UnreadableEnvelope
@@ -44,8 +44,8 @@ class WaitingJob:
 def removed_connections() -> dict[str, Driver]:
     """Return the connections that still have rows but are no longer in the settings."""
     with translate_errors() as dialect:
-        names = dialect.distinct(QueuedJob._meta.db_table, "connection", 100)
-    unknown = (name for name in names if name not in get_settings().connections)
+        rows = query(dialect.select_distinct(QueuedJob._meta.db_table, "connection", 100), on_indexes=True)
+    unknown = (row.item for row in rows if row.item not in get_settings().connections)
     return {name: DatabaseDriver(ConnectionSettings(name, "database", "default", {}, {})) for name in unknown}
 
 
@@ -127,7 +127,7 @@ def cancel(store: Driver, queue: str, handle: str, job_id: str) -> bool:
 
     def end(message: Message) -> None:
         # The record ends first. If this is cut short, the message comes back and a worker drops it.
-        despite_deadlocks(partial(cancel_waiting, envelope.identify(message.body)[0]))
+        transact(partial(cancel_waiting, envelope.identify(message.body)[0]), urgent=True, savepoint=True)
         store.exchange([message], [], 0)
         if signals.job_discarded.receivers and not _read("", "", Waiting("", message.body)).features:
             announce_discarded_on_commit(store.name, queue, message.body, REASON)
@@ -143,7 +143,7 @@ def cancel_unsent(job_id: str) -> bool:
         is_unsent = any(record.connection and record.state in (State.PENDING, State.BLOCKED) for record in found)
         return is_unsent and cancel_waiting(job_id)
 
-    return despite_deadlocks(end)
+    return transact(end, urgent=True, savepoint=True)
 
 
 def _while_reserved(store: Driver, queue: str, handle: str, job_id: str, act: Callable[[Message], None]) -> bool:

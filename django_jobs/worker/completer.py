@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate
 from time import monotonic, sleep
@@ -14,9 +13,9 @@ from django_jobs.db.sessions import SupervisorSession
 from django_jobs.drivers.base import CLAIM_BYTES, Message
 from django_jobs.exceptions import StoreUnavailable
 from django_jobs.lifecycle.announcing import run_receivers
+from django_jobs.lifecycle.keeping import finish_all
 from django_jobs.lifecycle.outcome import End
 from django_jobs.lifecycle.starting import undo_start
-from django_jobs.lifecycle.transitions import finish
 from django_jobs.models.paging import PAGE
 from django_jobs.worker.fetcher import Fetcher
 from django_jobs.worker.outage import Outage
@@ -46,9 +45,12 @@ class _Undo(NamedTuple):
 class Completer:
     """Its thread and database connection exist only once a job has needed them."""
 
-    def __init__(self, fetcher: Fetcher, wake_supervisor: Callable[[], None]) -> None:
+    def __init__(
+        self, fetcher: Fetcher, wake_supervisor: Callable[[], None], call_later: Callable[[Callable[[], None]], object]
+    ) -> None:
         self._fetcher = fetcher
         self._wake_supervisor = wake_supervisor
+        self._call_later = call_later
         self._changed = threading.Condition()
         self._backlog: list[Ended] = []
         self._refused: list[Ended] = []  # These keep their leases, so they do not run again.
@@ -86,16 +88,16 @@ class Completer:
         if self._thread.ident is None:
             self._thread.start()
 
-    def close(self, patience: float) -> None:
+    def close(self, timeout: float) -> None:
         with self._changed:
             self._is_closing = True
             self._changed.notify()
         if self._thread.ident is not None:
-            self._thread.join(patience)
+            self._thread.join(timeout)
 
     def _serve(self) -> None:
         session = SupervisorSession()
-        run_receivers.set(ThreadPoolExecutor(1, "jobs-receivers").submit)
+        run_receivers.set(self._call_later)
         while (ended := self._await_work()) or self._undos:
             while self._undos:
                 self._undo(self._undos[0], session)
@@ -127,7 +129,7 @@ class Completer:
             try:
                 # A long deadline also delays noticing a dead connection, so it is used only after a short one failed.
                 with session.round_trip(min(_LONGEST_TRANSACTION, self._outage.length)):
-                    transact(partial(finish, [each.end for each in ended]))
+                    transact(partial(finish_all, [each.end for each in ended]))
             except StoreUnavailable as error:
                 sleep(self._outage.failed(error))
                 continue
@@ -142,7 +144,7 @@ class Completer:
                     self._retry_at = self._retry_at or monotonic() + _REFUSED_RETRY_DELAY
                 return
             self._outage.ended()
-            self._fetcher.finish([each.message for each in ended], at_once=True, may_have_sequels=True)
+            self._fetcher.finish([each.message for each in ended], at_once=True, claim_now=True)
             return
 
     def _await_work(self) -> list[Ended]:

@@ -12,22 +12,22 @@ class NotificationListener:
 
     def __init__(self, driver: Driver, queues: Sequence[str], on_wake_up: Callable[[SupervisorSession], None]) -> None:
         self._driver, self._queues, self._on_wake_up = driver, queues, on_wake_up
-        self._must_end = self._is_closing = False
+        self._join_on_close = self._is_closing = False
         self._thread = threading.Thread(target=self._serve, name="jobs-listener", daemon=True)
 
-    def start(self, *, must_end: bool) -> None:
-        """Pass `must_end` if the process outlives the worker: a later fork could inherit a lock from the thread."""
-        self._must_end = must_end
+    def start(self, *, join_on_close: bool) -> None:
+        """Set `join_on_close` if the process outlives the worker, or a later fork could inherit a locked lock."""
+        self._join_on_close = join_on_close
         self._thread.start()
 
     def close(self, timeout: float) -> None:
         self._is_closing = True
-        if self._must_end:
+        if self._join_on_close:
             self._thread.join(timeout)
 
     def _serve(self) -> None:
         session, outage = SupervisorSession(), Outage("listen for new jobs")
-        listen_for = 0.1 if self._must_end else 5.0  # A wait cannot be interrupted.
+        listen_for = 0.1 if self._join_on_close else 5.0  # A wait cannot be interrupted.
         while not self._is_closing:
             try:
                 with session.round_trip(listen_for):

@@ -55,7 +55,7 @@ class StopControl:
         """Return how many more jobs may start."""
         return 0 if self.reason else max(0, self._max_jobs - runs_and_running)
 
-    def next_look(self, now: float) -> float:
+    def next_check_in(self, now: float) -> float:
         return min((at - now for at in (self._stop_at, self.interrupt_at) if at > now), default=math.inf)
 
     @contextmanager

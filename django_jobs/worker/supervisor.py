@@ -104,7 +104,7 @@ class Supervisor:
                     "A worker's processes cannot see a database in memory or an open transaction. "
                     "In a test, run jobs with django_jobs.testing.fake() and its drain()."
                 )
-            launcher = Launcher(self.config, self.status_table, owns_process=self.owns_process)
+            launcher = Launcher(self.config, self.status_table, selector.listen, owns_process=self.owns_process)
             stack.callback(launcher.close)
             preload()  # Meanwhile, a clean fork server imports its libraries.
             self.driver.preload()
@@ -113,11 +113,12 @@ class Supervisor:
             maintenance = Maintenance(
                 self.config, fetcher, self.stop_control, self.heartbeat, self.restarts, selector.wake, tasks
             )
-            outcomes = OutcomeRouter(fetcher, Completer(fetcher, selector.wake), [self.reporter.output, *observers])
+            completer = Completer(fetcher, selector.wake, self.reporter.call_later)
+            outcomes = OutcomeRouter(fetcher, completer, [self.reporter.output, *observers])
             pool = Pool(launcher, selector, outcomes)
-            pool.tend(monotonic())  # Executors load the project while the stores are inspected.
+            pool.monitor(monotonic())  # Executors load the project while the stores are inspected.
             self._report_start(maintenance, selector)
-            fetcher.start(must_leave_no_thread=not self.owns_process)
+            fetcher.start(join_on_close=not self.owns_process)
             maintenance.start(self.reporter.call_later)
             stack.callback(maintenance.stop)
             reason = self._loop(selector, pool, outcomes, maintenance)
@@ -202,34 +203,34 @@ class Supervisor:
         snapshot_at = 0.0
         while True:
             now = monotonic()
-            pool.tend(now)
+            pool.monitor(now)
             stop_control.check(now, outcomes.runs)
             if pool.is_broken:
                 stop_control.stop(StopReason.BROKEN)
             if stop_control.reason and not is_stopping:
                 is_stopping = True
                 pool.stop(now)
-                self._report_stop(stop_control.reason, pool.in_hand)
+                self._report_stop(stop_control.reason, pool.job_count)
                 continue
             # Wait for an outage to end, or finished jobs would run again. After a signal, a kill may come first.
-            is_settled = fetcher.unsettled <= outcomes.completer.refused
-            may_leave = is_settled or stop_control.reason is StopReason.SIGNAL or pool.is_broken
-            if stop_control.reason and pool.is_finished and may_leave:
+            is_all_stored = fetcher.leased_count <= outcomes.completer.refused
+            may_exit = is_all_stored or stop_control.reason is StopReason.SIGNAL or pool.is_broken
+            if stop_control.reason and pool.is_finished and may_exit:
                 return stop_control.reason
             if now >= stop_control.interrupt_at:
                 pool.interrupt()
             pool.cancel(maintenance.cancelled)
-            self._hand_out(pool, outcomes)
+            self._assign_jobs(pool, outcomes)
             if now >= snapshot_at:
                 self.heartbeat.activity, snapshot_at = Activity.of(pool, is_stopping=is_stopping), now + 0.5
-            maintenance.is_worker_idle = not (fetcher.has_waiting or pool.in_hand)
+            maintenance.is_worker_idle = not (fetcher.has_waiting or pool.job_count)
             self._check_health(now, is_ready=fetcher.outage.since is None and pool.has_booted and not is_stopping)
-            if selector.wait(min(pool.next_look(), stop_control.next_look(now))) and fetcher.has_waiting:
-                self._hand_out(pool, outcomes)  # A job has just been claimed. Start it before the rest of the loop.
+            if selector.wait(min(pool.next_check_in(), stop_control.next_check_in(now))) and fetcher.has_waiting:
+                self._assign_jobs(pool, outcomes)  # A job has just been claimed. Start it before the rest of the loop.
 
-    def _hand_out(self, pool: Pool, outcomes: OutcomeRouter) -> None:
-        budget = 0 if outcomes.completer.is_behind else self.stop_control.budget(outcomes.runs + pool.in_hand)
-        pool.hand_out(monotonic(), budget)
+    def _assign_jobs(self, pool: Pool, outcomes: OutcomeRouter) -> None:
+        budget = 0 if outcomes.completer.is_behind else self.stop_control.budget(outcomes.runs + pool.job_count)
+        pool.assign_jobs(monotonic(), budget)
 
     def _check_health(self, now: float, *, is_ready: bool) -> None:
         cut_overdue_round_trips()

@@ -42,6 +42,8 @@ def test_plain_jobs_need_only_the_first_migration(project, servers, journal):
     with transaction.atomic():
         mark.dispatch(1)
         dispatch_many([mark.job(2), mark.job(3)])
+    with pytest.raises(NotMigrated), transaction.atomic():
+        mark.options(delay=60).dispatch("delayed")
     call_command("migrate", verbosity=0)
     project.drain()
 

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.stores("postgresql", "sqlite", "mariadb", "redis")
 
 @pytest.fixture
 def count_round_trips(monkeypatch):
+    monkeypatch.setattr("django_jobs.db.prepared.PREPARE_AFTER", -1)
     trips = []
     send = Node.send
     monkeypatch.setattr(Node, "send", lambda *arguments: trips.append(1) or send(*arguments))
@@ -32,9 +33,7 @@ def names(count):
     return [f"q{number}" for number in range(count)]
 
 
-def test_an_idle_workers_queries(project, count_round_trips, monkeypatch):
-    monkeypatch.setattr("django_jobs.drivers.database.postgresql.session.PREPARE_AFTER", -1)
-
+def test_an_idle_workers_queries(project, count_round_trips):
     def idle(queues):
         assert project.driver.exchange([], queues, 1).messages == []
         assert project.driver.rescue(queues) == 0

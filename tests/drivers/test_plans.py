@@ -8,7 +8,7 @@ import pytest
 from django.db import connection, connections, transaction
 
 from django_jobs.drivers.base import Outgoing, Return
-from django_jobs.drivers.database.postgresql import queue_table, session
+from django_jobs.drivers.database.postgresql import queue_table
 from django_jobs.drivers.database.queue_table import TABLE
 
 ROWS = 60_000
@@ -91,7 +91,7 @@ def test_verbs_read_few_rows_of_a_large_table(project):
 @pytest.mark.parametrize("statistics", ["none", "of an empty table", "of one queue", "current"])
 @pytest.mark.parametrize("prepared", [False, True])
 def test_verbs_read_few_pages_of_a_large_table(project, servers, statistics, prepared, monkeypatch):
-    monkeypatch.setattr(session, "PREPARE_AFTER", 1)
+    monkeypatch.setattr("django_jobs.db.prepared.PREPARE_AFTER", 1)
     monkeypatch.setattr(queue_table, "FULL_SCAN_EVERY", 1)
     project.use_database(
         servers.shared("postgresql").create_database(f"plans_{statistics.replace(' ', '_')}_{prepared:d}")
@@ -103,7 +103,8 @@ def test_verbs_read_few_pages_of_a_large_table(project, servers, statistics, pre
         sql(f"DELETE FROM {TABLE}")
         sql(f"VACUUM (TRUNCATE off{', ANALYZE' * ('empty' in statistics)}) {TABLE}")
     if prepared:  # A plan is kept from when the table was small.
-        monkeypatch.setattr(session, "is_outside_transaction", lambda cursor: True)  # The meter needs one.
+        # The meter needs a transaction, in which nothing would be prepared.
+        monkeypatch.setattr("django_jobs.db.prepared.is_outside_transaction", lambda cursor: True)
         project.driver.push([Outgoing("default", "early")] * 32)
         held = []
         for _ in range(3):
@@ -123,7 +124,8 @@ def test_looking_at_a_queue_leaves_the_callers_planner_alone(project):
 
     with transaction.atomic():
         seen = driver.queues(), driver.stats("default"), driver.oldest(["default"]), list(driver.peek("default"))
-        assert sql("SELECT name FROM pg_settings WHERE source = 'session' AND name ~ '^(enable_|jit)'") == []
+        driver.clear("empty")
+        assert sql("SELECT name FROM pg_settings WHERE setting <> boot_val AND name ~ '^(enable_|jit)'") == []
 
     assert seen == (["default"], (1, 0, 0), {"default": ["a"]}, ["a"])
 

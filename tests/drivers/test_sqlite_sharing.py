@@ -62,7 +62,7 @@ def test_a_thread_that_collects_garbage_under_the_lock_does_not_wait_for_those_t
 
     with ThreadPoolExecutor(1) as other:
         other.submit(be_patient_for, 0 if gave_up else 30_000).result()
-        with get_dialect().write_transaction():
+        with get_dialect().transaction():
             writing = other.submit(transact, lambda: None)
             await_statement("BEGIN")
             await_statement("BEGIN")
@@ -73,7 +73,7 @@ def test_a_thread_that_collects_garbage_under_the_lock_does_not_wait_for_those_t
         other.submit(be_patient_for, 10_000).result()
         other.submit(Note.objects.exists).result()  # Loads the schema, which would wait before any trace.
 
-        with get_dialect().write_transaction():
+        with get_dialect().transaction():
             reading = other.submit(Note.objects.count)
             await_statement("SELECT COUNT")
             gc.collect()

@@ -105,18 +105,20 @@ def test_a_success_that_cannot_be_recorded_holds_up_no_other(project, journal):
 
 
 @pytest.mark.stores("postgresql", "mariadb", "sqlite")
-def test_statements_on_a_freshly_filled_record_table_use_an_index(project):
+def test_statements_on_a_freshly_filled_record_table_use_an_index(project, monkeypatch):
+    monkeypatch.setattr("django_jobs.db.prepared.PREPARE_AFTER", -1)
+    connection.close()
     table = JobRecord._meta.db_table
     with connection.cursor() as cursor:
         cursor.execute(f"ANALYZE {'TABLE ' * (project.store == 'mariadb')}{table}")
         dispatch(chain(batch(map(nothing.job, range(20_000))), nothing.job()))
         ids = list(JobRecord.objects.filter(state=State.QUEUED).exclude(connection="").values_list("id", flat=True))
-    with get_dialect().own_transaction(), connection.cursor() as cursor:
+    with get_dialect().transaction(brief=True), connection.cursor() as cursor:
         queries = []
         with connection.execute_wrapper(lambda execute, *query: queries.append(query[:2]) or execute(*query)):
             finish([End(job_id, State.SUCCEEDED) for job_id in ids[:500]])
             finish([End(ids[-1], State.FAILED)])
-        statements = [(sql, values) for sql, values in queries if table in sql]
+        statements = [(sql, values) for trip, values in queries for sql in trip.split(";") if table in sql]
         assert len(statements) >= 5
         for statement, values in statements:
             cursor.execute(f"EXPLAIN {'QUERY PLAN ' * (project.store == 'sqlite')}{statement}", values)

@@ -158,7 +158,7 @@ class Project:
 
     def freeze(self, worker):
         """SIGSTOP all of a worker, at a moment when it holds no lock that would stop the others."""
-        with get_dialect().write_transaction():
+        with get_dialect().transaction():
             list(QueuedJob.objects.select_for_update())
             # Again and again, since it may fork a process just as it is signalled.
             wait_until(lambda: worker.signal(signal.SIGSTOP, everyone=True) or worker.has_stopped())

@@ -1,4 +1,4 @@
-"""Races around a claim that is under way, which is held there by a gate."""
+"""Races with a claim that is in progress. The tests pause that claim."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +13,13 @@ pytestmark = pytest.mark.stores("postgresql", "redis")
 
 
 @pytest.fixture
-def held_claim(project, monkeypatch):
+def paused_claim(project, monkeypatch):
     """An idle fetcher has claimed a job in the store, and does not know it until the gate opens."""
     driver, claimed, gate = project.driver, threading.Event(), threading.Event()
     exchange = driver.exchange
 
-    def gated(*terms):
-        claim = exchange(*terms)
+    def gated(*arguments):
+        claim = exchange(*arguments)
         if claim.messages:
             claimed.set()
             gate.wait(30)
@@ -27,9 +27,9 @@ def held_claim(project, monkeypatch):
 
     monkeypatch.setattr(driver, "exchange", gated)
     fetcher = Fetcher(driver, ["default"], poll=1, wake=lambda: None)
-    fetcher.want(1)
-    fetcher.start(must_leave_no_thread=True)
-    wait_until(lambda: fetcher.came_up_short)
+    fetcher.set_demand(1)
+    fetcher.start(join_on_close=True)
+    wait_until(lambda: fetcher.is_drained)
     mark.dispatch()
     assert claimed.wait(30)
     yield fetcher, gate
@@ -37,26 +37,28 @@ def held_claim(project, monkeypatch):
     fetcher.close(30)
 
 
-def test_a_feed_is_not_empty_handed_while_it_claims(held_claim):
-    fetcher, _ = held_claim
+def test_a_fetcher_may_have_a_job_while_it_claims(paused_claim):
+    fetcher, _ = paused_claim
 
-    assert (fetcher.unsettled, fetcher.is_empty_handed) == (0, False)
+    assert fetcher.leased_count == 0
+    assert not fetcher.has_no_jobs
 
 
-def test_a_feed_that_closes_meanwhile_gives_the_job_back(project, held_claim):
-    fetcher, gate = held_claim
+def test_a_fetcher_that_closes_during_a_claim_requeues_the_job(project, paused_claim):
+    fetcher, gate = paused_claim
 
     with ThreadPoolExecutor() as threads:
-        unsettled = threads.submit(fetcher.close, 30)
+        leased = threads.submit(fetcher.close, 30)
         wait_until(lambda: fetcher._is_closing)
         gate.set()
 
-    assert (unsettled.result(), project.stats()) == (0, (1, 0, 0))
+    assert leased.result() == 0
+    assert project.stats() == (1, 0, 0)
 
 
-def test_a_claim_goes_back_with_whatever_was_given_back_meanwhile(project, held_claim, monkeypatch):
-    fetcher, gate = held_claim
-    monkeypatch.setattr("django_jobs.worker.fetcher.GIVE_BACK_AFTER", 600)
+def test_a_claim_is_requeued_if_the_waiting_jobs_were_requeued_during_it(project, paused_claim, monkeypatch):
+    fetcher, gate = paused_claim
+    monkeypatch.setattr("django_jobs.worker.fetcher.REQUEUE_AFTER", 600)
     fetcher.serve_only([])
 
     gate.set()
@@ -66,7 +68,7 @@ def test_a_claim_goes_back_with_whatever_was_given_back_meanwhile(project, held_
 
 
 @pytest.mark.stores("sqlite", "postgresql", "redis")
-def test_a_worker_that_returns_leaves_no_thread_for_the_next_to_fork_beside(project):
+def test_a_worker_under_call_command_leaves_no_thread_running(project):
     script = project.script(
         "import threading\n"
         "from django.core.management import call_command\n"

@@ -10,6 +10,7 @@ from django.db import Error
 
 from django_jobs.conf import ConnectionSettings
 from django_jobs.db.access import get_dialect, retry_on_contention, transact, translate_errors
+from django_jobs.db.sql import query
 from django_jobs.drivers.base import Claim, Driver, Message, Outgoing, Return, delay_in_ms
 from django_jobs.drivers.database.inspector import DatabaseInspector
 from django_jobs.drivers.database.queue_table import (
@@ -124,7 +125,8 @@ class DatabaseDriver(DatabaseInspector, Driver):
         """Lock the messages' rows, and return the messages that no other worker has reserved since."""
         dialect, ids = get_dialect(), id_list(_row_ids(messages))
         rows = f"{get_table(dialect).by_id} WHERE id IN ({ids}) ORDER BY id"
-        tokens = dict(dialect.run(f"SELECT id, token FROM {rows}{dialect.for_update}"))
+        locked = query(f"SELECT id, token FROM {rows}{dialect.for_update}", on_indexes=True)
+        tokens = {row.id: row.token for row in locked}
         return {message for message in messages if tokens.get(message.receipt.row.id) == message.receipt.token}
 
     def rescue(self, queues: Sequence[str]) -> int:
@@ -138,11 +140,12 @@ class DatabaseDriver(DatabaseInspector, Driver):
     def _rescue(self, ids: Sequence[int]) -> int:
         dialect = get_dialect()
         # Skip locked rows: their workers are renewing or acknowledging them.
-        rows = dialect.run(
+        rows = query(
             f"SELECT id, state FROM {get_table(dialect).by_id} "
-            f"WHERE id IN ({id_list(ids)}) AND until < {dialect.now}{dialect.skip_locked}"
+            f"WHERE id IN ({id_list(ids)}) AND until < {dialect.now}{dialect.skip_locked}",
+            on_indexes=True,
         )
-        expired, overdue = ([row_id for row_id, state in rows if state == each] for each in (RESERVED, OVERDUE))
+        expired, overdue = ([row.id for row in rows if row.state == each] for each in (RESERVED, OVERDUE))
         # Rows that their dispatcher reserved have no lease, and get a shorter wait.
         grace = f"CASE WHEN until = 0 THEN {round(dispatcher_grace() * 1000)} ELSE {self._lease_ms // 2} END"
         get_table(dialect).update(expired, f"state = {OVERDUE}, until = {dialect.now} + {grace}")

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from django_jobs.db.access import get_dialect, transact, translate_errors
+from django_jobs.db.sql import query
 from django_jobs.drivers.base import LONGEST_SHOWN, Inspector, Message, QueueStats, Waiting
 from django_jobs.drivers.database.queue_table import DELAYED, OVERDUE, READY, RESERVED, ClaimedRow, Receipt, id_list
 from django_jobs.drivers.database.vendors import get_table
@@ -66,14 +67,14 @@ class DatabaseInspector(Inspector):
         ids: list[int] = []
         # Select the ids first, so that the skipped rows are read from the index alone.
         for state in [not_due] if delayed else due:
-            ids += [row_id for (row_id,) in self._select("id", queue, state, skip + limit - len(ids))]
+            ids += [row.id for row in self._select("id", queue, state, skip + limit - len(ids))]
         if not (ids := ids[skip:]):
             return []
         due_at = f"CASE WHEN state = {DELAYED} AND until > due_at THEN until ELSE due_at END"
         with translate_errors() as dialect:
-            columns = f"id, SUBSTR(envelope, 1, {LONGEST_SHOWN}), {due_at} - {dialect.now}"
-            found = dialect.read(f"SELECT {columns} FROM {get_table().by_id} WHERE id IN ({id_list(ids)})")
-        by_id = {row_id: Waiting(str(row_id), body, max(0, wait) / 1000) for row_id, body, wait in found}
+            columns = f"id, SUBSTR(envelope, 1, {LONGEST_SHOWN}) AS body, {due_at} - {dialect.now} AS due_in"
+            found = query(f"SELECT {columns} FROM {get_table().by_id} WHERE id IN ({id_list(ids)})", on_indexes=True)
+        by_id = {row.id: Waiting(str(row.id), row.body, max(0, row.due_in) / 1000) for row in found}
         return [by_id[row_id] for row_id in ids if row_id in by_id]
 
     def peek(self, queue: str) -> Iterator[str]:
@@ -82,22 +83,22 @@ class DatabaseInspector(Inspector):
             conditions = ["TRUE"]
             while conditions:
                 if page := self._select(columns, queue, f"state = {state} AND {conditions.pop(0)}", _PEEK_PAGE):
-                    yield from (body for body, *_ in page)
-                    _, until, rank, row_id = page[-1]
-                    conditions = get_table().after(until, rank, row_id)
+                    yield from (row.envelope for row in page)
+                    conditions = get_table().after(page[-1].until, page[-1].rank, page[-1].id)
 
     def take(self, queue: str, handle: str) -> Message | None:
         return transact(partial(self._take, queue, int(handle))) if re.fullmatch("[0-9]{1,18}", handle) else None
 
     def _take(self, queue: str, row_id: int) -> Message | None:
         dialect, table, token = get_dialect(), get_table(), secrets.randbits(63)
-        found = dialect.run(
-            f"SELECT connection, queue, state, 0, {table.rank}, id, starts, due_at - {dialect.now}, envelope "
-            f"FROM {table.by_id} WHERE id = {row_id}{dialect.for_update}"
+        found = query(
+            f"SELECT connection, queue, state, {table.rank}, starts, due_at - {dialect.now} AS due_in, envelope "
+            f"FROM {table.by_id} WHERE id = {row_id}{dialect.for_update}",
+            on_indexes=True,
         )
-        for connection, its_queue, state, *columns in found:
-            if (connection, its_queue) == (self.name, queue) and state in (READY, DELAYED):
-                row = ClaimedRow(*columns)
+        for each in found:
+            if (each.connection, each.queue) == (self.name, queue) and each.state in (READY, DELAYED):
+                row = ClaimedRow(0, each.rank, row_id, each.starts, each.due_in, each.envelope)
                 table.update([row_id], f"state = {RESERVED}, token = {token}, until = {dialect.now} + {self._lease_ms}")
                 return Message(queue, row.envelope, Receipt(token, row), row.starts)
         return None
@@ -111,11 +112,12 @@ class DatabaseInspector(Inspector):
 
     def _clear_page(self, queue: str, state: int) -> int:
         dialect, table = get_dialect(), get_table()
-        rows = dialect.run(
+        rows = query(
             f"SELECT id {table.in_queue} AND state = {state} ORDER BY until LIMIT {PAGE}{dialect.skip_locked}",
-            [self.name, queue],
+            *(self.name, queue),
+            on_indexes=True,
         )
-        table.delete([row_id for (row_id,) in rows])
+        table.delete([row.id for row in rows])
         return len(rows)
 
     def risks(self) -> list[str]:
@@ -126,7 +128,7 @@ class DatabaseInspector(Inspector):
         with translate_errors() as dialect:
             table = get_table(dialect)
             sql = f"SELECT {columns} {table.in_queue} AND {condition} ORDER BY {table.order} LIMIT {limit}"
-            return dialect.read(sql, [self.name, queue])
+            return query(sql, self.name, queue, on_indexes=True)
 
     def _read_each(self, queues: Sequence[str], *subqueries: str) -> dict[str, list[Any]]:
         with translate_errors():

@@ -2,6 +2,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from django_jobs.db.mysql import MySQLDialect
+from django_jobs.db.sql import execute, query
 from django_jobs.drivers.database.queue_table import TABLE, NewRows, QueueTable
 from django_jobs.exceptions import InvalidSetting
 from django_jobs.models.paging import PAGE
@@ -26,21 +27,20 @@ class MySQLQueueTable(QueueTable):
         # A GROUP BY may read every row. So read a page of the index, and then skip the rest of its last queue.
         sql = f"SELECT queue FROM {TABLE}{self.claim_index} WHERE connection = %s AND queue > %s ORDER BY queue"
         names = [""]
-        while page := self.dialect.read(f"{sql} LIMIT {PAGE}", [connection, names[-1]]):
-            names += dict.fromkeys(name for (name,) in page)
+        while page := query(f"{sql} LIMIT {PAGE}", connection, names[-1]):
+            names += dict.fromkeys(row.queue for row in page)
         return names[1:]
 
     @contextmanager
     def claim_transaction(self) -> Iterator[None]:
         if not self.dialect.connection.features.has_select_for_update_skip_locked:
             raise InvalidSetting("This MariaDB has no SKIP LOCKED, which the queue needs. Upgrade it to 10.6 or later.")
-        is_ours = self.dialect.connection.get_autocommit()
-        if self.dialect.connection.isolation_level != "read committed" and is_ours:
+        if self.dialect.connection.isolation_level != "read committed" and self.dialect.connection.get_autocommit():
             # This applies to one transaction. It avoids gap locks, which would block dispatches or deadlock with them.
-            self.dialect.run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        with self.dialect.own_transaction() if is_ours else self.dialect.write_transaction():
+            execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        with self.dialect.transaction(brief=True):
             yield
 
     def insert(self, connection: str, groups: Sequence[NewRows]) -> None:
-        with self.dialect.connection.execute_wrapper(self.dialect.packing):
+        with self.dialect.connection.execute_wrapper(self.dialect.encode_large_text):
             super().insert(connection, groups)

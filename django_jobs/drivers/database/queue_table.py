@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from django.db.backends.utils import CursorWrapper
 
 from django_jobs.db.dialect import Dialect
+from django_jobs.db.sql import execute, query
 from django_jobs.drivers.base import CLAIM_BYTES
 from django_jobs.models import QueuedJob
 from django_jobs.models.paging import pages
@@ -93,7 +94,8 @@ class QueueTable:
         rows = []
         for start in range(0, len(queues), self.queues_per_statement):
             page = queues[start : start + self.queues_per_statement]
-            rows += self.dialect.read(*self.select_each(connection, page, subqueries))
+            sql, params = self.select_each(connection, page, subqueries)
+            rows += query(sql, *params, row_type=lambda *values: values, on_indexes=True)
         return {queue: values for queue, *values in rows}
 
     def select_each(self, connection: str, queues: Sequence[str], subqueries: Sequence[str]) -> tuple[str, list[str]]:
@@ -109,7 +111,7 @@ class QueueTable:
             f"SELECT (SELECT queue {rows} AND queue > name ORDER BY queue LIMIT 1) FROM found WHERE name IS NOT NULL) "
             "SELECT name FROM found WHERE name IS NOT NULL"
         )
-        return [name for (name,) in self.dialect.read(sql, [connection] * 2)]
+        return [row.name for row in query(sql, connection, connection, on_indexes=True)]
 
     def expired(self, connection: str, queues: Sequence[str]) -> list[int]:
         """Return the ids of the rows whose lease or grace period has ended."""
@@ -117,15 +119,16 @@ class QueueTable:
         firsts = self.read_each(connection, queues, [self.first("id", condition) for condition in conditions])
         sql = " UNION ALL ".join(f"SELECT id {self.in_queue} AND {condition}" for condition in conditions)
         affected = [queue for queue, ids in firsts.items() if ids != [None, None]]
-        return [row_id for queue in affected for (row_id,) in self.dialect.read(sql, [connection, queue] * 2)]
+        return [row.id for queue in affected for row in query(sql, *(connection, queue) * 2, on_indexes=True)]
 
     def update(self, ids: Sequence[int], assignments: str, condition: str = "TRUE") -> None:
         for page in pages(ids):
-            self.dialect.run(f"UPDATE {self.by_id} SET {assignments} WHERE id IN ({id_list(page)}) AND {condition}")
+            rows = f"id IN ({id_list(page)}) AND {condition}"
+            execute(f"UPDATE {self.by_id} SET {assignments} WHERE {rows}", on_indexes=True)
 
     def delete(self, ids: Sequence[int], condition: str = "TRUE") -> None:
         for page in pages(ids):
-            self.dialect.run(f"{self.delete_by_id} WHERE id IN ({id_list(page)}) AND {condition}")
+            execute(f"{self.delete_by_id} WHERE id IN ({id_list(page)}) AND {condition}", on_indexes=True)
 
     def after(self, until: int, rank: int, row_id: int) -> list[str]:
         """Return conditions that together select every later row, in order. The claim index can seek to each."""
@@ -154,7 +157,7 @@ class QueueTable:
         )
 
     def insert_many(self, connection: str, groups: Sequence[NewRows]) -> None:
-        with self.dialect.write_transaction():
+        with self.dialect.transaction():
             self.write_rows(connection, groups)
 
     def write_rows(self, connection: str, groups: Sequence[NewRows]) -> None:
@@ -166,7 +169,7 @@ class QueueTable:
         self.dialect.bulk_insert(self.target(with_delay), rows)
 
     def claim_transaction(self) -> AbstractContextManager[None]:
-        return self.dialect.write_transaction()
+        return self.dialect.transaction()
 
     def exchange(self, request: ClaimRequest) -> tuple[list[ClaimedRow], int | None]:
         """Return the claimed rows in order and, if there are too few, the milliseconds until more are due."""

@@ -9,6 +9,7 @@ from collections import Counter
 
 from django_jobs.conf import get_settings
 from django_jobs.db.access import get_dialect
+from django_jobs.db.sql import query
 from django_jobs.drivers.database.queue_table import DELAYED, OVERDUE, READY, RESERVED
 from django_jobs.drivers.database.vendors import get_table
 
@@ -57,6 +58,4 @@ class ReservedRows:
     def _ids(self) -> list[int]:
         # A separate SELECT takes no locks. On MySQL, an UPDATE that scanned would wait for other dispatchers' rows.
         sql = f"SELECT id {get_table().in_queue} AND state IN ({RESERVED}, {OVERDUE}) AND token = {self.token}"
-        return [
-            row_id for queue in list(self.counts) for (row_id,) in get_dialect().run(sql, [self._connection, queue])
-        ]
+        return [row.id for queue in list(self.counts) for row in query(sql, self._connection, queue, on_indexes=True)]

@@ -15,7 +15,7 @@ class SQLiteQueueTable(QueueTable):
 
     def insert(self, connection: str, groups: Sequence[NewRows]) -> None:
         try:
-            with self.dialect.write_transaction(urgent=True):
+            with self.dialect.transaction(urgent=True):
                 super().insert(connection, groups)
         except OperationalError as error:
             if error_code(error) != sqlite3.SQLITE_BUSY_SNAPSHOT or not self.dialect.connection.get_autocommit():

@@ -1,11 +1,12 @@
 """Batch.cancel(), and how a queued member learns that its batch was cancelled."""
 
+import re
 from collections.abc import Sequence
 from time import monotonic
 
 from django_jobs.core.attempt import Attempt
+from django_jobs.db.access import transact
 from django_jobs.db.sql import query
-from django_jobs.db.transactions import despite_deadlocks
 from django_jobs.features.flows import state
 from django_jobs.features.flows.progression import cancel_members, seen_uncancelled
 from django_jobs.lifecycle.transitions import finish
@@ -13,6 +14,7 @@ from django_jobs.models import Batch, Marker
 
 # Quick members share one look at their batch for this many seconds.
 _TRUSTED_FOR = 0.02
+_FLOW_ID = re.compile(r'"(?:member|chain)":"([0-9a-f]{32})"')
 
 
 def cancel(batch: Batch) -> bool:
@@ -24,19 +26,22 @@ def cancel(batch: Batch) -> bool:
         batch.refresh_from_db()
         return True
 
-    return despite_deadlocks(work)
+    return transact(work, urgent=True, savepoint=True)
 
 
-def is_cancelled(flow_id: str) -> bool:
+def is_cancelled(flow_id: str, attempt: Attempt) -> bool:
     now = monotonic()
     if now - seen_uncancelled.get(flow_id, -_TRUSTED_FOR) < _TRUSTED_FOR:
         return False
-    if query(f"SELECT id FROM {state.TABLE} WHERE id = %s AND cancelled_at IS NOT NULL", flow_id):
-        return True
+    # The flows of the thread's next jobs share the query. A false match in an argument only adds an id to it.
+    upcoming = (match[1] for body in attempt.environment.upcoming() if (match := _FLOW_ID.search(body)))
+    ids = {flow_id, *upcoming}
+    select = f"SELECT id FROM {state.TABLE} WHERE id IN %s AND cancelled_at IS NOT NULL"
+    cancelled = {row.id for row in query(select, list(ids))}
     if len(seen_uncancelled) > 1000:
         seen_uncancelled.clear()
-    seen_uncancelled[flow_id] = now
-    return False
+    seen_uncancelled.update(dict.fromkeys(ids - cancelled, now))
+    return flow_id in cancelled
 
 
 def exempt(job_ids: Sequence[str]) -> None:

@@ -22,7 +22,7 @@ class FlowFeature(Feature):
 
     def before_run(self, attempt: Attempt, header: Any) -> Outcome | None:
         flow_id = header.get("member") or header.get("chain")  # A callback has neither, and is never cancelled.
-        if flow_id and cancelling.is_cancelled(flow_id) and not cancelling.is_exempt(attempt):
+        if flow_id and cancelling.is_cancelled(flow_id, attempt) and not cancelling.is_exempt(attempt):
             return discarded(attempt.id, CANCELLED, state.CANCEL_REASON)
         return None
 

@@ -60,6 +60,7 @@ def _dispatch(duplicates: Sequence[Duplicate]) -> list[End]:
         stored = envelope.loads(duplicate.envelope)
         stored["id"] = new_id()
         stored.pop("round", None)
+        stored.pop("retried", None)
         stored["features"].pop("flow", None)
         if duplicate.hold_id:
             stored["features"]["debounce"]["hold"] = duplicate.hold_id

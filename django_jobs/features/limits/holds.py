@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from django_jobs.db.access import get_dialect
 from django_jobs.db.sql import execute, query
 from django_jobs.models import Hold, Marker
 from django_jobs.models.paging import pages
@@ -52,12 +53,12 @@ def lock_keys(keys: Iterable[str], group: str = "") -> None:
 
     The lock is a write, so that at a stricter isolation level a stale snapshot is an error and not a wrong count.
     """
-    stripes = sorted({group + key[:2] for key in keys})
-    touch = f"UPDATE {_MARKERS} SET value = value + 1 WHERE kind = '{Marker.Kind.LOCK}' AND {_MARKERS}.key IN %s"
-    if stripes and execute(touch, stripes) < len(stripes):
-        markers = [Marker(kind=Marker.Kind.LOCK, key=stripe) for stripe in stripes]
-        Marker.objects.bulk_create(markers, ignore_conflicts=True)
-        execute(touch, stripes)
+    if stripes := sorted({group + key[:2] for key in keys}):
+        dialect = get_dialect()
+        columns = f"kind, {dialect.connection.ops.quote_name('key')}"
+        rows = ", ".join([f"('{Marker.Kind.LOCK}', %s, 0)"] * len(stripes))
+        touch = f"{dialect.on_conflict.format(columns=columns)} value = {_MARKERS}.value + 1"
+        execute(f"INSERT INTO {_MARKERS} ({columns}, value) VALUES {rows} {touch}", *stripes)
 
 
 def is_key(value: Any) -> bool:

@@ -1,7 +1,8 @@
 """concurrency and rate_limit: a job needs a free slot of each of its limits to start.
 
 A job that cannot run yet is blocked, outside any queue, so it costs workers nothing and delays no other key. A key lets
-only as many jobs into the queue as it has slots. Each of them takes its slot when it starts, under the key's lock.
+only as many jobs into the queue as it has slots. A slot is taken under the key's lock. A dispatch takes no lock, so a
+new job takes its slot when it starts. A blocked job gets its slot of a concurrency limit when it is unblocked.
 """
 
 from collections import Counter
@@ -104,9 +105,6 @@ class SlotFeature(Feature):
         vetoes = {stored["id"]: veto for stored in envelopes if (veto := start.decide(stored))}
         return Decision(vetoes, start.apply)
 
-    def on_undo_start(self, records: Sequence[Record]) -> None:
-        holds.set_state((hold.id for hold in holds.of_jobs([record.id for record in records], *KINDS)), QUEUED)
-
     def on_put_back(self, stored: Envelope) -> None:
         # An ordered job keeps its slot between its tries.
         if keys := {limiter.key for limiter in _limiters(stored["features"][self.name]) if not limiter.ordered}:
@@ -163,9 +161,11 @@ class _Start:
 
     def __init__(self, limiters: dict[str, list[Limiter]]) -> None:
         self._limiters = limiters
-        every = [limiter for some in limiters.values() for limiter in some]
-        holds.lock_keys(limiter.key for limiter in every)
         self._own = {(hold.job_id, hold.key): hold for hold in holds.of_jobs(limiters, *KINDS)}
+        # A job that has all its slots needs no lock.
+        needy = [some for job_id, some in limiters.items() if not all(self._has_slot(job_id, each) for each in some)]
+        every = [limiter for some in needy for limiter in some]
+        holds.lock_keys(limiter.key for limiter in every)
         self._running = _count_holds({limiter.key for limiter in every if not limiter.period}, RUNNING)
         self._windows = {each.key: RateWindow(each.key, each.size, each.period) for each in every if each.period}
         self._priorities: dict[str, int] = {}
@@ -182,7 +182,7 @@ class _Start:
         return None
 
     def _has_slot(self, job_id: str, limiter: Limiter) -> bool:
-        """A job keeps its slot through a crash, and an ordered job also keeps it between its tries."""
+        """A job has its slot already after an unblock, after a crash, and between the tries of an ordered job."""
         return (own := self._own.get((job_id, limiter.key))) is not None and own.state == RUNNING
 
     def _has_room(self, job_id: str, limiter: Limiter) -> bool:
@@ -212,7 +212,7 @@ class _Start:
 
     def _set_state(self, pairs: Sequence[tuple[str, Limiter]], state: int) -> None:
         found = {(job_id, limiter): self._own.get((job_id, limiter.key)) for job_id, limiter in pairs}
-        holds.set_state((own.id for own in found.values() if own), state)
+        holds.set_state((own.id for own in found.values() if own and own.state != state), state)
         missing = [pair for pair, own in found.items() if not own]
         holds.insert([limiter.new_hold(job_id, state, self._priorities[job_id]) for job_id, limiter in missing])
 

@@ -41,7 +41,9 @@ def unblock_waiters(keys: Collection[str]) -> None:
             skipped = [waiter for waiter in some if waiter.job_id not in locked]
             if skipped or len(some) == PAGE:  # The next sweep goes on from here.
                 Hold.objects.filter(id=(skipped or some)[0].id).update(look_at=0)
-        holds.set_state((each.id for some in waiters.values() for each in some if each.job_id in locked), QUEUED)
+        for is_rate, state in ((False, RUNNING), (True, QUEUED)):  # A rate counts a job only when it starts.
+            of_kind = (some for first, some in waiters.items() if bool(first.period) == is_rate)
+            holds.set_state((each.id for some in of_kind for each in some if each.job_id in locked), state)
         unblock([locked[job_id] for job_id in job_ids if job_id in locked], delays)
 
 

@@ -20,10 +20,10 @@ from django_jobs.worker.ipc.protocol import Interrupt, Reason
 from django_jobs.worker.ipc.status_table import (
     AT_LOCK,
     DATABASE_HEALTH,
-    HEARD,
     LEASED_UNTIL,
     NO_DEADLINE,
     PREPARING,
+    RESPONDED,
     START_BY,
     STARTED_AHEAD,
     STOPPING,
@@ -41,9 +41,9 @@ class WorkerEnvironment(Environment):
         self.header = header
         self.cells = cells
         self.cleanup = ConnectionCleanup()
-        self.batch = self.position = -1
+        self.assignment = self.position = -1
         self.bodies: list[str] = []
-        self.is_tainted = False
+        self.had_interruption = False
         self._is_alone = is_alone
         self._original_loop = running_event_loop()
         self._thread = threading.get_ident()
@@ -97,7 +97,7 @@ class WorkerEnvironment(Environment):
                     _withdraw_pending_exception()
                     self._may_be_pending = False
             # An exception that is forced into a thread can be raised at any line. Only a task's cancellation is safe.
-            self.is_tainted |= self._is_alone or self._was_forced
+            self.had_interruption |= self._is_alone or self._was_forced
         return self._interruption
 
     def require_uninterrupted(self) -> None:
@@ -112,7 +112,7 @@ class WorkerEnvironment(Environment):
         if running_event_loop() is not self._original_loop:
             # The ORM refuses queries while a loop is running. Whatever started that loop will not work without it.
             set_running_event_loop(self._original_loop)
-            self.process.is_spoiled = True
+            self.process.must_be_replaced = True
         self.process.restore()
         return self.cleanup.after_job(self._interruption is not None)
 
@@ -141,23 +141,28 @@ class WorkerEnvironment(Environment):
             self._is_on_loop = was_on_loop
 
     def _cancel_task(self, error: Interruption) -> None:
-        """Runs on the event loop. If another job is blocking the loop, HEARD stays unset and this job is not blamed."""
+        """Run this on the event loop. If another job blocks the loop, RESPONDED stays 0 and this job is not blamed."""
         if self._interruption is error:
-            self.header[HEARD] = 1
+            self.header[RESPONDED] = 1
             if self._task:
                 self._task.cancel()
 
     def postpone_deadline(self, seconds: float) -> None:
         """Give the running job more time, and at least a second. Called from the executor's control thread."""
-        batch, position = self.batch, self.position
+        assignment, position = self.assignment, self.position
         deadline = max(seconds - self.cells[position], monotonic() + 1)
         # As in interrupt(), there is no call between these tests and the assignment.
-        if self._is_armed and self._interruption is None and self.batch == batch and self.position == position:
+        if (
+            self._is_armed
+            and self._interruption is None
+            and self.assignment == assignment
+            and self.position == position
+        ):
             self.cells[position] = -deadline
 
     def interrupt(self, order: Interrupt) -> None:
         """Stop the job that the order names, if it is still running. Called from the executor's control thread."""
-        self.header[HEARD] = not self._is_on_loop
+        self.header[RESPONDED] = not self._is_on_loop
         is_timeout = order.reason is Reason.TIMEOUT
         error = JobTimeout(f"The job ran past {self._timeout} s.") if is_timeout else JobInterrupted(order.reason.value)
         if (
@@ -171,7 +176,7 @@ class WorkerEnvironment(Environment):
         with self._lock:
             now = monotonic()
             # Python switches threads at calls. There is none from here to the assignment, so the job cannot end.
-            if not (self._is_armed and self.batch == order.batch and self.position == order.position):
+            if not (self._is_armed and self.assignment == order.assignment and self.position == order.position):
                 return
             if self._interruption is not None or (is_timeout and now < -self.cells[self.position]):
                 return

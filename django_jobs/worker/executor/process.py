@@ -29,7 +29,7 @@ def serve(
 ) -> None:
     """Run jobs until the supervisor says to stop. The first socket carries interrupts, and each thread has another."""
     Environment.is_in_a_worker = True
-    ignore_stop_signals()  # Again, in case the project has set handlers of its own.
+    ignore_stop_signals()  # This is repeated, in case the project has set its own handlers.
     prepare_for_forks(sockets)
     control = Channel(sockets[0], blocking=True)
     threads: dict[int, WorkerThread] = {}
@@ -61,7 +61,7 @@ def serve(
     for other in others:
         other.join()
     signals.executor_stopping.send_robust(None)
-    if any(thread.environment.is_tainted for thread in threads.values()):
+    if any(thread.environment.had_interruption for thread in threads.values()):
         # Threads that an interrupted job started must not keep running during its next try.
         exit_without_waiting()
 
@@ -69,10 +69,7 @@ def serve(
 def _deliver_interrupts(control: Channel, threads: dict[int, WorkerThread]) -> None:
     while not control.is_closed:
         began = monotonic()
-        try:
-            orders = control.receive_within(_LOOK_FOR_DEBUGGER_EVERY)
-        except TimeoutError:
-            orders = []
+        orders = control.receive_within(_LOOK_FOR_DEBUGGER_EVERY)
         if is_debugger_in_use():
             for thread in list(threads.values()):
                 thread.environment.postpone_deadline(monotonic() - began)

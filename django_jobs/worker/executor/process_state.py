@@ -23,7 +23,7 @@ class ProcessState:
     """The state that all threads share, as it was before the first job. Create it on the main thread."""
 
     def __init__(self) -> None:
-        self.is_spoiled = False  # Something could not be restored, so the process must be replaced.
+        self.must_be_replaced = False  # Something could not be restored, so the process must be replaced.
         self._busy_threads = 0
         self._lock = threading.Lock()  # This keeps a job from starting during a restore.
         self._has_finished_a_job = False
@@ -55,7 +55,7 @@ class ProcessState:
             has_moved = _current_directory() != self._directory
             if self._busy_threads > 1:
                 # A job that is still running may have made the change, and may still need it.
-                self.is_spoiled |= has_moved
+                self.must_be_replaced |= has_moved
             else:
                 if has_moved:
                     self._go_back()
@@ -66,10 +66,10 @@ class ProcessState:
                 if multiprocessing.get_start_method(allow_none=True) != self._start_method:
                     multiprocessing.set_start_method(self._start_method, force=True)
                 sys.stdin, sys.stdout, sys.stderr = self._streams
-            self.is_spoiled |= _is_closed(sys.stdout) or _is_closed(sys.stderr)
+            self.must_be_replaced |= _is_closed(sys.stdout) or _is_closed(sys.stderr)
 
     @contextmanager
-    def running_batch(self) -> Iterator[None]:
+    def running_jobs(self) -> Iterator[None]:
         with self._lock:
             self._busy_threads += 1
         yield

@@ -1,24 +1,23 @@
 import pickle
 import socket
-import struct
 from typing import Any
 
-_LENGTH = struct.Struct("!I")
+_PREFIX = 4  # Each message starts with its length, in this many bytes.
 
 
 class Channel:
-    """Messages between two of a worker's own processes. On a non-blocking socket, nothing here ever waits."""
+    """Carries messages between two of a worker's processes. On a non-blocking socket, no method waits."""
 
     def __init__(self, sock: socket.socket, *, blocking: bool) -> None:
         sock.setblocking(blocking)
         self.socket = sock
-        self.is_closed = False  # By the other end.
+        self.is_closed = False  # The other end has closed the socket.
         self.unsent = bytearray()
         self._received = bytearray()
 
     def send(self, message: object) -> None:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        self.unsent += _LENGTH.pack(len(data)) + data
+        self.unsent += len(data).to_bytes(_PREFIX) + data
         self.flush()
 
     def flush(self) -> None:
@@ -28,10 +27,10 @@ class Channel:
         except BlockingIOError:
             return
         except OSError:
-            self.unsent.clear()  # The reader learns that the other end has gone.
+            self.unsent.clear()  # The other end has gone, which the next receive() will notice.
 
     def receive_within(self, timeout: float | None) -> list[Any]:
-        """For a blocking channel. Raises TimeoutError."""
+        """Receive on a blocking channel. Return nothing if the timeout passes."""
         self.socket.settimeout(timeout)
         try:
             return self.receive()
@@ -39,28 +38,24 @@ class Channel:
             self.socket.settimeout(None)
 
     def receive(self) -> list[Any]:
-        """The whole messages that one read completes."""
+        """Read once, and return the messages that are now complete."""
         try:
             data = self.socket.recv(1 << 16)
-        except BlockingIOError:
+        except (BlockingIOError, TimeoutError):
             return []
-        except TimeoutError:
-            raise
         except OSError:
             data = b""
         self.is_closed = not data
         received = self._received
         received += data
         messages = []
-        while len(received) >= _LENGTH.size and len(received) >= (
-            end := _LENGTH.size + _LENGTH.unpack_from(received)[0]
-        ):
-            messages.append(pickle.loads(received[_LENGTH.size : end]))
+        while len(received) >= (end := _PREFIX + int.from_bytes(received[:_PREFIX])):
+            messages.append(pickle.loads(received[_PREFIX:end]))
             del received[:end]
         return messages
 
     def receive_the_rest(self) -> list[Any]:
-        """All that a dead process had sent."""
+        """Return every message that a dead process had sent."""
         messages = []
         while not self.is_closed:
             before = len(self._received)

@@ -18,33 +18,32 @@ from django_jobs.worker.launching.preloading import preload
 from django_jobs.worker.launching.project import Project
 from django_jobs.worker.launching.startup import Startup, run_spawned_executor
 
-Listen = Callable[[Channel, Callable[[Exit], object]], None]
+Listen = Callable[[Channel, Callable[[Exit], object]], None]  # Passes each message of a channel to a callback.
 
 
 class Launcher:
-    """Create it before any thread starts, because --start-method fork copies this process."""
+    """Create the launcher before any thread starts, because --start-method fork copies this process."""
 
-    def __init__(self, config: WorkerConfig, status_table: StatusTable, *, owns_process: bool) -> None:
+    def __init__(self, config: WorkerConfig, status_table: StatusTable, listen: Listen, *, owns_process: bool) -> None:
         self.config = config
         self.status_table = status_table
         self._startup = Startup(config, Project.of_this_process(owns_process=owns_process), coverage_options())
         self._spawned: dict[BaseProcess, int] = {}
         self._exits: list[Exit] = []
+        self._listen = listen
         self._server: ForkServer | None = None
         if config.start_method == "fork":
             import_module("django_jobs.worker.executor.process")  # Executors then share this code too.
             preload()
             get_driver(config.connection).preload()
             close_before_fork()
-            self._server = ForkServer.copy_this_process(self._startup, self.status_table)
+            self._use(ForkServer.copy_this_process(self._startup, status_table))
         elif CAN_FORK_SAFELY:
-            self._server = ForkServer.start_clean(self._startup, self.status_table)
+            self._use(ForkServer.start_clean(self._startup, status_table))
 
-    def report_to(self, listen: Listen) -> None:
-        """Take the function that reads a fork server's channel. Call this before start()."""
-        self._listen = listen
-        if self._server:
-            listen(self._server.channel, self._exits.append)
+    def _use(self, server: ForkServer) -> None:
+        self._server = server
+        self._listen(server.channel, self._exits.append)
 
     def start(self, process_index: int, sockets: Sequence[socket.socket]) -> None:
         if self._server and self._server.channel.is_closed:
@@ -52,8 +51,7 @@ class Launcher:
             self._server.close()
             self._server = None
         if self._server is None and CAN_FORK_SAFELY:
-            self._server = ForkServer.start_clean(self._startup, self.status_table)
-            self.report_to(self._listen)
+            self._use(ForkServer.start_clean(self._startup, self.status_table))
         if self._server:
             self._server.request_executor(process_index, sockets)
         else:

@@ -94,5 +94,5 @@ class LostMessages:
             count += sent
         if count:
             logger.warning("Sent %d jobs to the queue %r again, since the broker has lost them.", count, queue)
-            self._fetcher.look_now()
+            self._fetcher.poll_now()
         return bool(count)

@@ -152,7 +152,7 @@ class Maintenance:
         for store in reversed(self._stores):
             if rescued := store.rescue(self.config.queues):
                 logger.warning("Rescued %d jobs from a process that stopped renewing their leases.", rescued)
-                self._fetcher.look_now()
+                self._fetcher.poll_now()
 
     def _relay(self) -> bool:
         return get_outbox(self.config.connection).relay(self.config.queues, sys.maxsize, within=_RELAY_FOR) > 0
@@ -161,7 +161,7 @@ class Maintenance:
         if any(task.runs_user_code and not task.due_at for task in self._tasks):
             return  # The scheduler may be about to dispatch a job.
         # Count twice, since a job that ends elsewhere may dispatch to a queue that was just counted.
-        if self.is_worker_idle and self._is_empty() and self._is_empty() and self._fetcher.is_empty_handed:
+        if self.is_worker_idle and self._is_empty() and self._is_empty() and self._fetcher.has_no_jobs:
             self._stop_worker(StopReason.EMPTY)
 
     def _is_empty(self) -> bool:

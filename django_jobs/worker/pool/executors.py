@@ -11,7 +11,7 @@ from django_jobs.drivers.base import Message, Return
 from django_jobs.execution.history import History
 from django_jobs.worker.groups import describe_exit, kill_group
 from django_jobs.worker.ipc.channel import Channel
-from django_jobs.worker.ipc.protocol import Idle, Report
+from django_jobs.worker.ipc.protocol import Finishing, Idle, Report
 from django_jobs.worker.launching.launcher import Launcher
 from django_jobs.worker.pool.blame import Requeue, blame
 from django_jobs.worker.pool.outcomes import OutcomeRouter
@@ -21,8 +21,8 @@ from django_jobs.worker.pool.threads import ThreadRecord
 logger = logging.getLogger("django_jobs.worker")
 
 SIBLING_GRACE = 10.0  # How long other threads' jobs may delay the kill of a stuck one.
-EXIT_WITHIN = 5.0
-_ANSWER_WITHIN = 30.0
+_EXIT_WITHIN = 5.0
+_ANSWER_WITHIN = 30.0  # How long a busy thread may spend outside any job's code.
 _BOOT_WITHIN = 600.0  # A receiver of executor_started may be loading a large model.
 _EXIT_REPORT_WITHIN = 2.0
 
@@ -34,15 +34,15 @@ class ExecutorRecord:
         self.process_index = process_index
         self.pid: int | None = None
         self.has_booted = False
-        self.is_retiring = False
+        self.is_retiring = False  # It gets no more jobs, and exits when its current ones have ended.
         self.reserved_for: Message | None = None  # An isolated job, which runs with no other beside it.
         self.is_start_requested = False
         self.idle: deque[ThreadRecord] = deque()
         self.last_used = monotonic()
         self._selector = selector
         self._outcomes = outcomes
-        self.is_tainted = self._was_killed = False
-        self._dismissed_at = self._fell_silent_at = math.inf
+        self.had_interruption = self._was_killed = False
+        self._told_to_exit_at = self._disconnected_at = math.inf
         self._launcher = launcher
         ours, theirs = zip(*(socket.socketpair() for _ in range(1 + launcher.config.threads)), strict=True)
         try:
@@ -57,40 +57,57 @@ class ExecutorRecord:
         self.busy: set[ThreadRecord] = set()
         selector.listen(self.control, partial(setattr, self, "pid"))
         for thread in self.threads:
-            selector.listen(thread.channel, partial(self._hear, thread))
+            selector.listen(thread.channel, partial(self._on_message, thread))
 
     @property
-    def is_open(self) -> bool:
-        """Whether it may be given more work."""
+    def accepts_jobs(self) -> bool:
         if self.is_retiring or self.reserved_for or self.control.is_closed:
             return False
         return not any(thread.is_isolated for thread in self.busy)
 
-    def hand(
-        self, batch: list[Message], history: History | None, leased_until: float, *, isolated: bool = False
+    def assign(
+        self,
+        messages: list[Message],
+        history: History | None,
+        leased_until: float,
+        *,
+        isolated: bool = False,
+        may_keep: bool = False,
     ) -> None:
-        thread = self.idle.pop()  # The most recent, so that unused threads let go of their connections.
+        thread = self.idle.pop()  # Take the most recently used, so that the others close their connections.
         self.last_used = monotonic()
         thread.is_isolated = isolated
         self.busy.add(thread)
-        self._selector.send(thread.channel, thread.assign(batch, history, self.last_used, leased_until))
+        self._selector.send(thread.channel, thread.assign(messages, history, self.last_used, leased_until, may_keep))
 
-    def _hear(self, thread: ThreadRecord, message: Report | Idle) -> None:
+    def _on_message(self, thread: ThreadRecord, message: Report | Finishing | Idle) -> None:
+        if isinstance(message, Finishing):
+            thread.finishing = message.report
+            return
         self._outcomes.collect(thread)
         if isinstance(message, Report):
             thread.cursor += 1
-            seconds = (thread.history and thread.history.ran_for) or message.seconds
-            self._outcomes.settle(thread.batch[message.position], message.outcome, seconds)
+            thread.finishing = None
+            ended, seconds = (
+                thread.messages[message.position],
+                (thread.history and thread.history.ran_for) or message.seconds,
+            )
+            if message.kept:
+                self._outcomes.lend(ended, message.kept, seconds)
+                thread.messages.append(ended)
+                thread.cancelled = None
+            else:
+                self._outcomes.settle(ended, message.outcome, seconds)
             return
         self._outcomes.unstarted(thread.take_rest(), thread, self.pid)
         self.busy.discard(thread)
         self.idle.append(thread)
         self.has_booted, self.last_used = True, monotonic()
-        self.is_retiring |= message.is_spent
-        self.is_tainted |= message.is_tainted
+        self.is_retiring |= message.must_be_replaced
+        self.had_interruption |= message.had_interruption
 
     def watch(self, now: float) -> None:
-        """Collect successes, take back what is held up, and enforce deadlines."""
+        """Collect successes, take back the jobs that wait behind a slow one, and enforce deadlines."""
         for thread in self.busy:
             self._outcomes.collect(thread)
             self._outcomes.unstarted(thread.take_unstartable(now), thread, self.pid)
@@ -99,22 +116,22 @@ class ExecutorRecord:
                 self._selector.send(self.control, order)
         if self._must_be_killed(now):
             self.kill()
-        elif self.is_retiring and not self.busy and not self.reserved_for and self._dismissed_at == math.inf:
-            self._dismissed_at = now
+        elif self.is_retiring and not self.busy and not self.reserved_for and self._told_to_exit_at == math.inf:
+            self._told_to_exit_at = now
             for thread in self.threads:
                 self._selector.send(thread.channel, None)
         if self.control.is_closed:
-            self._fell_silent_at = min(self._fell_silent_at, now)
+            self._disconnected_at = min(self._disconnected_at, now)
 
     def _must_be_killed(self, now: float) -> bool:
         if self.is_overdue_to_boot(now) and not self._was_killed:
             logger.error("An executor has not started within %d seconds, and is replaced.", _BOOT_WITHIN)
             return True
         if not self.busy:
-            return now > self._dismissed_at + EXIT_WITHIN
+            return now > self._told_to_exit_at + _EXIT_WITHIN
         stuck_since = min(thread.kill_at for thread in self.busy)
         if now < stuck_since:
-            # Held up before a job or after one, where no job's deadline applies.
+            # A thread can also get stuck before or after a job, where no job's deadline applies.
             stalled = [now > thread.stalled_at + _ANSWER_WITHIN for thread in self.busy]
             self.is_retiring |= any(stalled)
             if all(stalled) and not self._was_killed:
@@ -136,22 +153,24 @@ class ExecutorRecord:
         return not self.has_booted and now > self.last_used + _BOOT_WITHIN
 
     def is_overdue_to_exit(self, now: float) -> bool:
-        """It has hung up, and no exit code has followed."""
-        return now > self._fell_silent_at + _EXIT_REPORT_WITHIN
+        """Return whether the executor closed its socket a while ago, and no exit code has been reported."""
+        return now > self._disconnected_at + _EXIT_REPORT_WITHIN
 
     def reap(self, exit_code: int | None) -> list[CrashedJob]:
-        """Account for all that it held. Gives the jobs that a fresh executor must judge."""
-        was_dismissed = self._dismissed_at < math.inf
-        if self.pid and (self.is_tainted or not was_dismissed):
-            kill_group(self.pid)  # What its jobs started must not run beside their next try.
+        """Take back the dead executor's jobs. Return those that are to blame, for another executor to handle."""
+        was_told_to_exit = self._told_to_exit_at < math.inf
+        if self.pid and (self.had_interruption or not was_told_to_exit):
+            kill_group(self.pid)  # Processes that its jobs started must not run during their next try.
         for thread in self.threads:
             for message in thread.channel.receive_the_rest():
-                self._hear(thread, message)
+                self._on_message(thread, message)
+            if thread.finishing:
+                self._on_message(thread, thread.finishing)
             self._outcomes.collect(thread)
         for channel in (self.control, *(thread.channel for thread in self.threads)):
             self._selector.drop(channel)
             channel.socket.close()
-        if not (was_dismissed or self._was_killed):
+        if not (was_told_to_exit or self._was_killed):
             logger.warning("Executor %s died (%s).", self.pid or "process", describe_exit(exit_code))
         if self.reserved_for:
             self._outcomes.fetcher.put_back(Return(self.reserved_for))

@@ -1,11 +1,12 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 from django_jobs.core.attempt import worker_name
 from django_jobs.core.envelope import identify
 from django_jobs.drivers.base import Message, Return
-from django_jobs.lifecycle.outcome import End, Ending, Outcome
+from django_jobs.lifecycle.outcome import SUCCESS, End, Ending, Outcome
 from django_jobs.lifecycle.states import SUCCEEDED
 from django_jobs.worker.completer import Completer, Ended
 from django_jobs.worker.fetcher import Fetcher
@@ -57,13 +58,19 @@ class OutcomeRouter:
             self.fetcher.put_back(Return(message, outcome.body, outcome.delay))
         self._count(message, outcome, seconds)
 
+    def lend(self, message: Message, kept: str, seconds: float) -> None:
+        """The job has succeeded, and the job that the executor has kept takes over its message."""
+        self.prefetch.record(1, seconds)
+        self._count(replace(message), SUCCESS, seconds)
+        self.fetcher.replace_body(message, kept)
+
     def interrupted(self, back: Return) -> None:
         self.fetcher.put_back(back)
         self._count(back.message, Outcome(Ending.INTERRUPTED), 0)
 
     def unstarted(self, messages: list[Message], thread: ThreadRecord, pid: int | None) -> None:
         """Take back jobs that the thread will not run. They are handed out again once their starts are undone."""
-        hand_out_again = partial(self.fetcher.untake, messages, thread.handed_at)
+        hand_out_again = partial(self.fetcher.take_back, messages, thread.handed_at)
         if messages and pid and thread.header[STARTED_AHEAD]:
             self.completer.undo_start([identify(each.body)[0] for each in messages], worker_name(pid), hand_out_again)
         elif messages:

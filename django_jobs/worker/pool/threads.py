@@ -1,19 +1,19 @@
-"""The supervisor's record of one executor thread: what it holds, and how far it has got."""
+"""The supervisor's record of one worker thread: its assigned jobs, and how far it has got with them."""
 
 import math
 import socket
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from django_jobs.drivers.base import Message
 from django_jobs.execution.history import History
 from django_jobs.worker.ipc.channel import Channel
-from django_jobs.worker.ipc.protocol import Assignment, Interrupt, Reason
+from django_jobs.worker.ipc.protocol import Assignment, Interrupt, Reason, Report
 from django_jobs.worker.ipc.status_table import (
     AT_LOCK,
-    HEARD,
     LEASED_UNTIL,
+    MAY_KEEP,
     PREPARING,
+    RESPONDED,
     START_BY,
     STARTED_AHEAD,
     STOPPING,
@@ -21,15 +21,14 @@ from django_jobs.worker.ipc.status_table import (
 )
 from django_jobs.worker.pool.blame import Evidence
 
-START_WITHIN = 0.1  # What has not started by then is behind a slow job, and is taken back.
-KILL_AFTER = 2.0  # An interrupted job has this long to unwind.
-_MEMORY_SETTLES_IN = 0.005  # Stands in for a memory fence, which Python cannot issue.
+START_WITHIN = 0.1  # An assigned job that has not started by then is behind a slow job, and is taken back.
+KILL_AFTER = 2.0  # An interrupted job has this long to clean up.
+_MEMORY_SETTLES_IN = 0.005  # The supervisor waits this long for writes, since Python has no memory fence.
 
 
-@dataclass
-class PendingKill:
+class PendingKill(NamedTuple):
     order: Interrupt
-    cell: float  # It changes when the job's code ends.
+    cell: float  # The job's cell in the status table. It changes when the job's code ends.
     kill_at: float
 
 
@@ -39,92 +38,87 @@ class ThreadRecord:
         self.channel = Channel(sock, blocking=False)
         self.header = header
         self.cells = cells
-        self.batch: list[Message] = []
+        self.messages: list[Message] = []
         self.history: History | None = None
         self.is_isolated = False
-        self.cursor = 0  # The first job whose outcome is not known.
+        self.cursor = 0  # The position of the first job whose outcome is not known.
         self.handed_at = 0.0
-        self.stalled_at = math.inf  # Since when it has been busy and not timed.
-        self.stop_reason: Reason | None = None  # For the whole batch.
+        self.stalled_at = math.inf  # Since this time, the thread has been busy outside any job's code.
+        self.stop_reason: Reason | None = None  # This applies to all of the assigned jobs.
         self.cancelled: Message | None = None
         self.pending_kill: PendingKill | None = None
+        self.finishing: Report | None = None  # The executor is writing this outcome to the job's record.
         self._number = 0
         header[STOPPING] = 0
 
-    def assign(self, batch: list[Message], history: History | None, now: float, leased_until: float) -> Assignment:
-        self.cells[: len(batch)] = memoryview(bytes(8 * len(batch))).cast("d")
+    def assign(
+        self, messages: list[Message], history: History | None, now: float, leased_until: float, may_keep: bool
+    ) -> Assignment:
+        self.cells[: len(messages)] = memoryview(bytes(8 * len(messages))).cast("d")
         self.header[START_BY] = now + START_WITHIN
         self.header[LEASED_UNTIL] = leased_until
         self.header[STARTED_AHEAD] = 0
-        self.batch, self.history, self.cursor, self.handed_at = batch, history, 0, now
+        self.header[MAY_KEEP] = may_keep
+        self.messages, self.history, self.cursor, self.handed_at = messages, history, 0, now
         self.stop_reason, self.pending_kill, self.stalled_at = None, None, math.inf
         self._number += 1
-        return (
-            self._number,
-            [message.queue for message in batch],
-            [message.body for message in batch],
-            history,
-        )
+        return self._number, [each.queue for each in messages], [each.body for each in messages], history
 
     @property
     def pending(self) -> int:
-        return len(self.batch) - self.cursor
+        return len(self.messages) - self.cursor
 
     @property
     def running(self) -> Message | None:
-        return self.batch[self.cursor] if self.pending and self.cells[self.cursor] < 0 else None
+        return self.messages[self.cursor] if self.pending and self.cells[self.cursor] < 0 else None
 
     @property
     def is_timed(self) -> bool:
-        """Whether a job's own deadline applies to it, if the job has one."""
+        """Whether the thread is in a job's code, where the job's own timeout applies."""
         return self.running is not None and self.cells[self.cursor] != PREPARING
 
     def take_successes(self) -> tuple[list[Message], list[float]]:
-        """The jobs that have succeeded since the last look, and the seconds that each took."""
+        """Return the jobs that have succeeded since the last call, and the seconds that each took."""
         if not self.pending or self.cells[self.cursor] <= 0:
             return [], []
-        seconds = self.cells[self.cursor : len(self.batch)].tolist()
-        if seconds and min(seconds) <= 0:
+        seconds = self.cells[self.cursor : len(self.messages)].tolist()
+        if min(seconds) <= 0:
             del seconds[next(index for index, cell in enumerate(seconds) if cell <= 0) :]
         self.cursor += len(seconds)
-        return self.batch[self.cursor - len(seconds) : self.cursor], seconds
+        return self.messages[self.cursor - len(seconds) : self.cursor], seconds
 
     def take_rest(self) -> list[Message]:
-        rest, self.batch, self.cursor, self.pending_kill = self.batch[self.cursor :], [], 0, None
+        rest, self.messages, self.cursor, self.pending_kill = self.messages[self.cursor :], [], 0, None
         return rest
 
     def take_unstartable(self, now: float) -> list[Message]:
         if self.pending < 2 or now < self.header[START_BY] + _MEMORY_SETTLES_IN:
             return []
-        end = len(self.batch)
+        end = len(self.messages)
         while end > max(1, self.cursor) and self.cells[end - 1] == UNSTARTED:
             end -= 1
-        rest = self.batch[end:]
-        del self.batch[end:]
+        rest = self.messages[end:]
+        del self.messages[end:]
         return rest
 
     def start_no_more(self, now: float) -> None:
         self.header[START_BY] = min(self.header[START_BY], now)
 
     def order_due(self, now: float) -> Interrupt | None:
-        """The order to send if the running job must stop, and has not been told."""
+        """Return an order to send, if the running job must stop and has not been told to yet."""
         cell = self.cells[self.cursor] if self.pending else UNSTARTED
         reason = self._reason_to_stop(now > -cell) if cell < 0 else None
         if reason is None:
             self.pending_kill = None
-        elif not self.pending_kill or (self.pending_kill.order.position, self.pending_kill.cell) != (
-            self.cursor,
-            cell,
-        ):
-            self.header[HEARD] = self.header[AT_LOCK] = 0
-            self.pending_kill = PendingKill(
-                Interrupt(self.thread_index, self._number, self.cursor, reason), cell, now + KILL_AFTER
-            )
-            return self.pending_kill.order
+        elif not (kill := self.pending_kill) or (kill.order.position, kill.cell) != (self.cursor, cell):
+            self.header[RESPONDED] = self.header[AT_LOCK] = 0
+            order = Interrupt(self.thread_index, self._number, self.cursor, reason)
+            self.pending_kill = PendingKill(order, cell, now + KILL_AFTER)
+            return order
         return None
 
     def _reason_to_stop(self, is_overdue: bool) -> Reason | None:
-        if self.batch[self.cursor] is self.cancelled:
+        if self.messages[self.cursor] is self.cancelled:
             return Reason.CANCELLED
         return self.stop_reason or (Reason.TIMEOUT if is_overdue else None)
 
@@ -139,6 +133,6 @@ class ThreadRecord:
             death=death,
             stop_reason=self.pending_kill.order.reason if self.pending_kill else None,
             was_alone=was_alone,
-            was_responsive=bool(self.header[HEARD]),
+            was_responsive=bool(self.header[RESPONDED]),
             may_have_met_leaked_lock=bool(self.header[AT_LOCK]) and not self.is_isolated,
         )

@@ -5,15 +5,11 @@ from itertools import chain
 
 from django.db import DatabaseError
 
-from django_jobs.db.postgresql import PostgreSQLDialect, copy_value, is_direct, skip_to_last_result
+from django_jobs.db.postgresql import PLANNER, PostgreSQLDialect, copy_value, skip_to_last_result
+from django_jobs.db.prepared import Call, execute, is_direct, is_outside_transaction
 from django_jobs.drivers.base import CLAIM_BYTES
 from django_jobs.drivers.database.postgresql import statements
-from django_jobs.drivers.database.postgresql.session import (
-    Notifications,
-    execute,
-    is_notification_refused,
-    is_outside_transaction,
-)
+from django_jobs.drivers.database.postgresql.notifications import Notifications, is_notification_refused
 from django_jobs.drivers.database.queue_table import ClaimedRow, ClaimRequest, NewRows, QueueTable
 
 # A commit that notifies takes a server-wide lock, so a process sends at most one notification for each queue in this
@@ -102,9 +98,9 @@ class PostgreSQLQueueTable(QueueTable):
     def note_return(self) -> None:
         PostgreSQLQueueTable._returns += 1
 
-    def _exchange(self, request: ClaimRequest, *claim: statements.Call) -> list[ClaimedRow]:
+    def _exchange(self, request: ClaimRequest, *claim: Call) -> list[ClaimedRow]:
         cursor = self.dialect.kept_cursor()
-        execute(cursor, [statements.PLANNER, *statements.acknowledgements(request), *claim])
+        execute(cursor, [PLANNER, *statements.acknowledgements(request), *claim])
         skip_to_last_result(cursor)
         return sorted(self.fetch_claimed(cursor)) if claim else []
 

@@ -1,8 +1,7 @@
 """The SQL of the hot paths. Values are literals, since statements that share a round trip cannot have parameters."""
 
-from collections.abc import Sequence
-
-from django_jobs.db.postgresql import NOW, PLANNER_SETTINGS, literal
+from django_jobs.db.postgresql import NOW
+from django_jobs.db.prepared import Call, Statement, literal, settings_call
 from django_jobs.drivers.base import CLAIM_BYTES
 from django_jobs.drivers.database.queue_table import (
     DELAYED,
@@ -20,33 +19,6 @@ CHANNEL = "django_jobs"
 # Commits the earlier statements of the same round trip. BEGIN comes after them, so that their errors leave no
 # transaction open. Later statements get no lock timeout, because the caller would retry the committed ones too.
 COMMIT = ";BEGIN;COMMIT;SET LOCAL lock_timeout = 0;"
-
-
-class Statement:
-    """SQL that can be prepared, because planning a claim costs several times as much as running it.
-
-    `text` has a {field} for each of `types`.
-    """
-
-    def __init__(self, name: str, text: str, /, **types: str) -> None:
-        self._name = f"django_jobs_{name}"
-        self._text = text.format(**{field: f"{{{position}}}" for position, field in enumerate(types)})
-        parameters = [f"${position}::{kind}" for position, kind in enumerate(types.values(), 1)]
-        self.preparation = f"PREPARE {self._name} AS {self.inline(parameters)}"
-
-    def inline(self, values: Sequence[object]) -> str:
-        return self._text.format(*values)
-
-    def execution(self, values: Sequence[object]) -> str:
-        return f"EXECUTE {self._name}({','.join(map(str, values))})" if values else f"EXECUTE {self._name}"
-
-
-Call = tuple[Statement, Sequence[object]]
-
-
-def _setting(name: str, **values: str) -> Call:
-    changes = (f"set_config('{setting}', '{value}', true)" for setting, value in values.items())
-    return Statement(name, f"SELECT {', '.join(changes)}"), ()
 
 
 def _ready(rows: str) -> str:
@@ -71,10 +43,9 @@ _EACH_QUEUE = "unnest({queues}) AS wanted(queue)"
 _IN_EACH = f"{TABLE} WHERE connection = {{connection}} AND queue = wanted.queue"
 _TERMS = {"connection": "text", "limit": "bigint", "token": "bigint", "lease": "bigint"}
 
-PLANNER = _setting("planner", plan_cache_mode="force_generic_plan", **dict.fromkeys(PLANNER_SETTINGS, "off"))
 # A claim of outbox rows need not wait for the disk: after a crash, a row is sent again unless its deletion was stored.
 # A worker's claim must wait, because its job would run twice if a crash undid the claim.
-NO_WAIT_FOR_DISK = _setting("no_wait", synchronous_commit="off")
+NO_WAIT_FOR_DISK = settings_call("no_wait", synchronous_commit="off")
 _PUSH = Statement(
     "push",
     f"INSERT INTO {TABLE} (connection, queue, state, rank, until, due_at, envelope) "
