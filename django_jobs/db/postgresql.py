@@ -40,6 +40,7 @@ OLDEST_TRANSACTION = """
         AND xact_start IS NOT NULL AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
     ORDER BY xact_start LIMIT 1"""
 
+_FEWEST_TO_COPY = 10  # COPY takes two round trips.
 _ACTIVE = 1  # libpq's status of a connection that has sent a statement and has no reply yet.
 
 # Connection errors, shutdowns, too many connections, a full disk, and a session ended for idling in a transaction.
@@ -106,8 +107,9 @@ class PostgreSQLDialect(Dialect):
         return cursor
 
     def bulk_insert(self, target: str, rows: Sequence[Sequence[object]]) -> None:
-        if len(rows) == 1:
-            self.execute_later(f"INSERT INTO {target} VALUES ({', '.join(['%s'] * len(rows[0]))})", rows[0])
+        if len(rows) < _FEWEST_TO_COPY:
+            values = ", ".join([f"({', '.join(['%s'] * len(rows[0]))})"] * len(rows))
+            self.execute_later(f"INSERT INTO {target} VALUES {values}", [value for row in rows for value in row])
         else:
             self.copy(
                 target, ("".join(["\t".join(map(copy_value, row)) + "\n" for row in page]) for page in pages(rows))

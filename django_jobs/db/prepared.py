@@ -5,6 +5,7 @@ Several statements share one round trip, so their values are literals and not pa
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
@@ -18,6 +19,7 @@ NO_SUCH_STATEMENT = "26000"
 _MOST_STATEMENTS = 200
 _MOST_PARAMETERS = 24  # A statement with more handles many rows, so planning it is a small part of its cost.
 _IDLE = 0
+_TYPES = {bool: "boolean", int: "bigint", float: "float8", str: "text", datetime: "timestamptz", type(None): ""}
 
 
 class Statement:
@@ -40,9 +42,9 @@ Call = tuple[Statement, Sequence[object]] | str  # A statement with its literals
 
 
 def literal(value: object) -> str:
-    if isinstance(value, str):
-        return "E'" + value.replace("\\", "\\\\").replace("'", "''") + "'"
-    return "NULL" if value is None else str(value)
+    if isinstance(value, int | float):
+        return str(value)
+    return "NULL" if value is None else "E'" + str(value).replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 def as_text(sql: str, params: Sequence[object]) -> str:
@@ -50,7 +52,7 @@ def as_text(sql: str, params: Sequence[object]) -> str:
 
 
 def as_call(sql: str, params: Sequence[object]) -> Call:
-    """Turn SQL with %s placeholders into a call. Each parameter is a string, a number, a boolean or None."""
+    """Turn SQL with %s placeholders into a call. Each parameter is a string, a number, a boolean, a datetime or None."""
     if len(params) > _MOST_PARAMETERS:
         return as_text(sql, params)
     return _statement(sql, tuple(map(type, params))), [literal(param) for param in params if param is not None]
@@ -58,10 +60,7 @@ def as_call(sql: str, params: Sequence[object]) -> Call:
 
 @lru_cache(maxsize=500)
 def _statement(sql: str, kinds: tuple[type, ...]) -> Statement:
-    names = ((bool, "boolean"), (int, "bigint"), (float, "float8"), (str, "text"))
-    types = {
-        f"p{n}": next((name for base, name in names if issubclass(kind, base)), "") for n, kind in enumerate(kinds)
-    }
+    types = {f"p{n}": next(_TYPES[base] for base in kind.__mro__ if base in _TYPES) for n, kind in enumerate(kinds)}
     text = sql % tuple(f"{{{parameter}}}" if name else "NULL" for parameter, name in types.items())
     digest = sha256(f"{text} {types}".encode()).hexdigest()[:16]
     return Statement(digest, text, **{parameter: name for parameter, name in types.items() if name})

@@ -12,6 +12,8 @@ from functools import lru_cache
 from itertools import starmap
 from typing import Any
 
+from django.db.models import Model
+
 from django_jobs.db.access import get_dialect
 from django_jobs.db.dialect import Dialect
 
@@ -45,6 +47,20 @@ def insert(table: str, rows: Sequence[Mapping[str, object]]) -> None:
         dialect = get_dialect()
         columns = ", ".join(map(dialect.connection.ops.quote_name, rows[0]))
         dialect.bulk_insert(f"{table} ({columns})", [tuple(row.values()) for row in rows])
+
+
+def insert_instances(instances: Sequence[Model]) -> None:
+    """Insert instances of one model, several times faster than bulk_create(). Automatic ids are not read back."""
+    if instances:
+        meta, connection = instances[0]._meta, get_dialect().connection
+        fields = [field for field in meta.concrete_fields if not (field.primary_key and instances[0].pk is None)]
+        rows = [
+            {each.attname: each.get_db_prep_save(each.value_from_object(row), connection) for each in fields}
+            for row in instances
+        ]
+        insert(meta.db_table, rows)
+        for instance in instances:
+            instance._state.adding, instance._state.db = False, connection.alias
 
 
 @lru_cache(maxsize=256)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from django_jobs.core import envelope
 from django_jobs.core.envelope import Envelope
 from django_jobs.db import sql
 from django_jobs.db.access import get_dialect, now_sql
@@ -40,10 +41,10 @@ class FromNow(NamedTuple):
 
 
 def read(ids: Collection[str], *, with_envelope: bool = False, suffix: str = "") -> list[Record]:
-    envelope = "envelope" if with_envelope else "'' AS envelope"
+    body = "envelope" if with_envelope else "'' AS envelope"
     select = (
         "SELECT id, connection, queue, features, state, round AS generation, batch_id, role, delay, last_start, "
-        f"successor_id, {now_sql()} AS read_at, {envelope} FROM {TABLE} WHERE id IN %s ORDER BY id{suffix}"
+        f"successor_id, {now_sql()} AS read_at, {body} FROM {TABLE} WHERE id IN %s ORDER BY id{suffix}"
     )
     return [row for page in pages(sorted(ids)) for row in query(select, page, row_type=Record)]
 
@@ -74,7 +75,7 @@ def obsolete(stored: Envelope, record: Record | None) -> Outcome | None:
 
 
 def insert(pending_jobs: Sequence[PendingJob]) -> None:
-    now = get_dialect().read_clock()
+    now = envelope.timestamp()  # This saves a query, and is the clock that the envelopes' due times come from.
     sql.insert(TABLE, [_row(pending, now) for pending in pending_jobs])
 
 

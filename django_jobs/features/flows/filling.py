@@ -8,6 +8,7 @@ from typing import Any
 from django.db.models import F, Max
 
 from django_jobs.core.options import OptionValues
+from django_jobs.db.sql import insert_instances
 from django_jobs.dispatching.pending import CHUNK_BYTES, CHUNK_JOBS
 from django_jobs.dispatching.sending import is_deferred, write_with_the_commit
 from django_jobs.exceptions import BatchFinished
@@ -107,7 +108,7 @@ def write_rows(rows: Iterable[Row], flow_id: str = "", shift: int = 0, *, is_new
             for row in member_rows
         ]
         ends += create(pending_jobs)
-        Batch.objects.bulk_create(batches)
+        insert_instances(batches)
         if is_new_flow:
             cancel_if_rolled_back(pending.id for pending in pending_jobs)
         empty += [batch.id for batch in batches if batch.started and not batch.total]

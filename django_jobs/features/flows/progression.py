@@ -8,7 +8,7 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from django_jobs.conf import get_settings
-from django_jobs.db.access import store_now
+from django_jobs.db.access import get_dialect, now_sql
 from django_jobs.db.sql import Values, execute, query
 from django_jobs.features.flows import state
 from django_jobs.features.flows.state import FlowState
@@ -100,8 +100,9 @@ def finish_flows(flows: Sequence[FlowState]) -> list[End]:
             flow.cancelled = True  # A member was cancelled, so `then` must not report the work as done.
             Batch.objects.filter(id=flow.id).update(cancelled_at=now)
     for is_nested, group in groupby(flows, lambda flow: flow.is_nested):
-        prune_at = None if is_nested else store_now(get_settings().retention)
-        Batch.objects.filter(id__in=[flow.id for flow in group]).update(finished_at=now, prune_at=prune_at)
+        prune_at = "NULL" if is_nested else f"{now_sql()} + {round(get_settings().retention * 1000)}"
+        finish = f"UPDATE {state.TABLE} SET finished_at = %s, prune_at = {prune_at} WHERE id IN %s"
+        execute(finish, get_dialect().connection.ops.adapt_datetimefield_value(now), [flow.id for flow in group])
     own_ends = {flow.id: _end_of(flow) for flow in flows}
     ends = _queue_callbacks([flow for flow in flows if own_ends[flow.id].state == SUCCEEDED], THEN)
     ends += _queue_callbacks(flows, FINALLY)

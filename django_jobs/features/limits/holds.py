@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from django_jobs.db.access import get_dialect
-from django_jobs.db.sql import execute, query
+from django_jobs.db.sql import execute, insert_instances, query
 from django_jobs.models import Hold, Marker
 from django_jobs.models.paging import pages
 
@@ -71,4 +71,7 @@ def is_amount(value: Any) -> bool:
 
 
 def insert(new: Sequence[Hold], *, ignore_conflicts: bool = False) -> None:
-    Hold.objects.bulk_create(new, ignore_conflicts=ignore_conflicts)
+    if ignore_conflicts or any(hold.id for hold in new):
+        Hold.objects.bulk_create(new, ignore_conflicts=ignore_conflicts)
+    else:
+        insert_instances(new)
