@@ -52,7 +52,7 @@ def as_text(sql: str, params: Sequence[object]) -> str:
 
 
 def as_call(sql: str, params: Sequence[object]) -> Call:
-    """Turn SQL with %s placeholders into a call. Each parameter is a string, a number, a boolean, a datetime or None."""
+    """Turn SQL with %s placeholders into a call. Each parameter must be of one of _TYPES."""
     if len(params) > _MOST_PARAMETERS:
         return as_text(sql, params)
     return _statement(sql, tuple(map(type, params))), [literal(param) for param in params if param is not None]

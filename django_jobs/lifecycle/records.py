@@ -7,10 +7,10 @@ from django_jobs.core import envelope
 from django_jobs.core.envelope import Envelope
 from django_jobs.db import sql
 from django_jobs.db.access import get_dialect, now_sql
-from django_jobs.db.sql import execute, query
+from django_jobs.db.sql import Values, execute, query
 from django_jobs.dispatching.pending import PendingJob
 from django_jobs.lifecycle.outcome import ALREADY_ENDED, STALE, End, Outcome
-from django_jobs.lifecycle.states import ENDED, QUEUED, SENT, SKIPPED, TRANSITIONS
+from django_jobs.lifecycle.states import ENDED, PENDING, QUEUED, SENT, SKIPPED, TRANSITIONS
 from django_jobs.models import JobRecord
 from django_jobs.models.paging import pages
 
@@ -41,12 +41,24 @@ class FromNow(NamedTuple):
 
 
 def read(ids: Collection[str], *, with_envelope: bool = False, suffix: str = "") -> list[Record]:
-    body = "envelope" if with_envelope else "'' AS envelope"
-    select = (
-        "SELECT id, connection, queue, features, state, round AS generation, batch_id, role, delay, last_start, "
-        f"successor_id, {now_sql()} AS read_at, {body} FROM {TABLE} WHERE id IN %s ORDER BY id{suffix}"
-    )
+    select = f"{_select(with_envelope)} WHERE id IN %s ORDER BY id{suffix}"
     return [row for page in pages(sorted(ids)) for row in query(select, page, row_type=Record)]
+
+
+def _select(with_envelope: bool) -> str:
+    body = "envelope" if with_envelope else "'' AS envelope"
+    return (
+        "SELECT id, connection, queue, features, state, round AS generation, batch_id, role, delay, last_start, "
+        f"successor_id, {now_sql()} AS read_at, {body} FROM {TABLE}"
+    )
+
+
+def lock_next_links(chain_ids: Sequence[str]) -> list[Record]:
+    """Lock the first pending link of each chain, and read it with its envelope."""
+    pending = f"batch_id = chains.column1 AND role = {JobRecord.Role.MEMBER} AND state = {PENDING}"
+    next_link = f"SELECT link.id FROM {TABLE} link WHERE {pending} ORDER BY position LIMIT 1"
+    select = f"{_select(with_envelope=True)} JOIN %s AS chains ON id = ({next_link}){get_dialect().for_update}"
+    return query(select, Values(chain_ids), row_type=Record) if chain_ids else []
 
 
 def lock(ids: Collection[str], *, with_envelope: bool = False, skip_locked: bool = False) -> list[Record]:

@@ -102,7 +102,7 @@ def test_a_kept_waiter_has_started_and_has_no_message(project):
 @pytest.mark.stores("postgresql")
 def test_the_round_trips_of_a_link_and_of_a_limited_job(project):
     dispatch(chain([nothing.job()] * 3))
-    assert round_trips(lambda: finish_first(project)) == 1 + 5  # The first is this test's own query.
+    assert round_trips(lambda: finish_first(project)) == 1 + 4  # The first is this test's own query.
 
     JobRecord.objects.all().delete()
     for number in range(3):

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from django_jobs.conf import get_settings
 from django_jobs.db.access import get_dialect, now_sql
-from django_jobs.db.sql import Values, execute, query
+from django_jobs.db.sql import execute, query
 from django_jobs.features.flows import state
 from django_jobs.features.flows.state import FlowState
 from django_jobs.lifecycle import records
@@ -141,11 +141,7 @@ def start_members(flow: FlowState) -> list[End]:
 
 
 def _queue_next_links(chains: Sequence[FlowState]) -> list[End]:
-    if not chains:
-        return []
-    pending = f"FROM {records.TABLE} WHERE batch_id = chains.column1 AND role = {MEMBER} AND state = {PENDING}"
-    select = f"SELECT (SELECT id {pending} ORDER BY position LIMIT 1) AS id FROM %s AS chains"
-    return _queue([link.id for link in query(select, Values(chain.id for chain in chains)) if link.id])
+    return _queue_locked(records.lock_next_links([chain.id for chain in chains]))
 
 
 def _queue_callbacks(flows: Sequence[FlowState], role: int) -> list[End]:
@@ -157,9 +153,14 @@ def _queue_callbacks(flows: Sequence[FlowState], role: int) -> list[End]:
 
 
 def _queue(ids: Sequence[str]) -> list[End]:
-    locked = {record.id: record for record in records.lock(ids, with_envelope=True) if record.state == PENDING}
-    ends = unblock([locked[job_id] for job_id in ids if job_id in locked])
-    if nested := [record.id for record in locked.values() if not record.connection]:
+    locked = {record.id: record for record in records.lock(ids, with_envelope=True)}
+    return _queue_locked([locked[job_id] for job_id in ids if job_id in locked])
+
+
+def _queue_locked(locked: Sequence[Record]) -> list[End]:
+    pending = [record for record in locked if record.state == PENDING]
+    ends = unblock(pending)
+    if nested := [record.id for record in pending if not record.connection]:
         Batch.objects.filter(id__in=nested).update(started=True)
         for inner in state.lock(nested):
             ends += start_members(inner) if inner.pending else finish_flows([inner])
