@@ -20,6 +20,8 @@ _BUILT_IN = {
 }
 # fake() adds a factory here. The last factory creates the driver of every connection.
 stand_ins: list[Callable[[ConnectionSettings], Driver]] = []
+# In an executor that a test has started: the connections that are disconnected in the test's own process.
+disconnected_by_caller: set[str] = set()
 
 
 def register_driver(name: str, path: str) -> None:
@@ -32,10 +34,17 @@ def get_driver(connection: str) -> Driver:
     return _driver_for_tests(connection) if is_test_run() else _driver(connection)
 
 
+def disconnected_connections() -> list[str]:
+    """Return the connections that this process must not reach, because it is running tests."""
+    names = get_settings().connections if is_test_run() else ()
+    return [name for name in names if isinstance(get_driver(name), DisconnectedBroker)]
+
+
 @cached_from_settings
 def _driver(connection: str) -> Driver:
     settings = get_settings().connection(connection)
-    return stand_ins[-1](settings) if stand_ins else _create(settings)
+    driver = stand_ins[-1](settings) if stand_ins else _create(settings)
+    return DisconnectedBroker(driver) if connection in disconnected_by_caller else driver
 
 
 @cached_from_settings

@@ -7,7 +7,14 @@ from django.core.management import CommandError, call_command
 from django.db import transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
 
+from django_jobs import job
 from tests.sample.jobs.basic import mark
+
+
+@job(track=True)
+def dispatch_to_the_broker():
+    mark.dispatch("from a worker")
+    return "dispatched"
 
 
 def with_connection(**keys):
@@ -47,6 +54,14 @@ class WithCommits(TransactionTestCase):
     def test_dispatch(self):
         with transaction.atomic():
             mark.dispatch("committed")
+
+    def test_dispatch_from_a_job_in_a_worker_that_the_test_starts(self):
+        connections = settings.JOBS["CONNECTIONS"] | {"local": {"DRIVER": "database"}}
+        with override_settings(JOBS=settings.JOBS | {"CONNECTIONS": connections}):
+            ticket = dispatch_to_the_broker.options(connection="local").dispatch()
+            call_command("queue_work", "local", "--once")
+
+            assert ticket.wait(timeout=1) == "dispatched"
 
     def test_a_worker_is_refused(self):
         with self.assertRaisesMessage(CommandError, "fake()"):

@@ -13,6 +13,8 @@ from typing import NamedTuple
 import django
 from django.conf import ENVIRONMENT_VARIABLE, global_settings, settings
 
+from django_jobs import drivers
+
 # In an executor that is repeating the command line: the function that queue_work calls instead of starting a worker.
 pending_executor: list[Callable[[], None]] = []
 
@@ -54,11 +56,12 @@ class Project(NamedTuple):
 
     command_line: CommandLine | None
     pickled_settings: dict[str, bytes]
+    disconnected: list[str]  # The real brokers, if the caller is a test.
 
     @classmethod
     def of_this_process(cls, *, owns_process: bool) -> "Project":
         command_line = CommandLine.of_this_process() if owns_process else None
-        return cls(command_line, {} if command_line else _pickle_settings())
+        return cls(command_line, {} if command_line else _pickle_settings(), drivers.disconnected_connections())
 
     def load(self, then: Callable[[], None]) -> None:
         """Set Django up, and call `then`."""
@@ -67,6 +70,7 @@ class Project(NamedTuple):
             self.command_line.run()
         else:
             _apply_settings(self.pickled_settings)
+            drivers.disconnected_by_caller.update(self.disconnected)
             django.setup()
             then()
 
