@@ -32,10 +32,11 @@ def test_the_error_names_the_dependency_when_a_table_or_a_column_is_missing(proj
     assert str(latest) in str(no_column.value)
 
 
-@pytest.mark.stores("sqlite", "redis")
+@pytest.mark.stores("sqlite", "mariadb", "redis")
 def test_plain_jobs_need_only_the_first_migration(project, servers, journal):
     in_file = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(project.folder / "first.sqlite3")}
-    first = in_file if project.store == "sqlite" else servers.shared("postgresql").create_database("first")
+    server = "mariadb" if project.store == "mariadb" else "postgresql"
+    first = in_file if project.store == "sqlite" else servers.shared(server).create_database("first")
     project.use_database(first, migrate=False)
     call_command("migrate", "django_jobs", "0001", verbosity=0)
 

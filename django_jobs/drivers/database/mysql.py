@@ -1,11 +1,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from django.db import OperationalError
+
+from django_jobs.db.migration_state import not_migrated
 from django_jobs.db.mysql import MySQLDialect
 from django_jobs.db.sql import execute, query
 from django_jobs.drivers.database.queue_table import TABLE, NewRows, QueueTable
 from django_jobs.exceptions import InvalidSetting
 from django_jobs.models.paging import PAGE
+
+_NO_SUCH_COLUMN = 1054
 
 
 class MySQLQueueTable(QueueTable):
@@ -42,5 +47,11 @@ class MySQLQueueTable(QueueTable):
             yield
 
     def insert(self, connection: str, groups: Sequence[NewRows]) -> None:
-        with self.dialect.connection.execute_wrapper(self.dialect.encode_large_text):
-            super().insert(connection, groups)
+        try:
+            with self.dialect.connection.execute_wrapper(self.dialect.encode_large_text):
+                super().insert(connection, groups)
+        except OperationalError as error:
+            # This error names no table, so the dialect cannot tell it from an error in the project's own SQL.
+            if error.args[0] == _NO_SUCH_COLUMN:
+                raise not_migrated() from error
+            raise
