@@ -15,6 +15,8 @@ _URL_PARTS = re.compile(r"([\w+.-]+://[^/?#]*|)([^?#]*)(.*)")
 _PASSWORD = re.compile(r"(://[^/:@\[]*:)(?!\d+(?:[/?#]|\W*$))(?:.*(?=@)|[^/]*$)")
 _LONE_USER = re.compile(r"(?<=://)[^/:@?#]+(?=@)")
 _ASSIGNMENT = re.compile(r"(?<![\w.%\[\]-])([\w.%\[\]-]++)=([^\s&;#]+)")
+# A quoted name and its value, as in JSON. The value is a string, a list or object without nesting, or a number.
+_JSON_MEMBER = re.compile(r"""("([\w.-]++)"\s*+:\s*+)("(?:[^"\\]|\\.)*+"?|[\[{][^\[\]{}]*+[\]}]|[\d.-]++)""")
 _HEADER = re.compile(r"^([\w-]+): .+", re.M)
 _BEARER = re.compile(r"\b(Bearer) \S+")
 _PRECEDES_A_TOKEN = re.compile(r"token|secret|reset|verif|confirm|activat|invit|unsubscribe|magic", re.I)
@@ -31,7 +33,8 @@ def is_secret(name: str) -> bool:
 
 
 def mask_text(text: str) -> str:
-    """Mask the secrets in URLs, in `name=value` pairs and in header lines."""
+    """Mask the secrets in URLs, in JSON, in `name=value` pairs and in header lines."""
+    text = _JSON_MEMBER.sub(_mask_member, text)
     text = _ASSIGNMENT.sub(lambda pair: f"{pair[1]}={MASK}" if is_secret(pair[1]) else pair[0], mask_urls(text))
     text = _HEADER.sub(lambda line: f"{line[1]}: {MASK}" if is_secret(line[1]) else line[0], text)
     return _BEARER.sub(rf"\1 {MASK}", text)
@@ -40,6 +43,11 @@ def mask_text(text: str) -> str:
 def mask_urls(text: str) -> str:
     """Mask the passwords and tokens in each URL, and leave the rest of the text as it is."""
     return _URL.sub(lambda url: _mask_url(url[0]), text)
+
+
+def _mask_member(member: re.Match[str]) -> str:
+    head, name, value = member.groups()
+    return head + (MASK if is_secret(name) else _JSON_MEMBER.sub(_mask_member, value))
 
 
 def _mask_url(url: str) -> str:

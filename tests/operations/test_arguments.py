@@ -56,6 +56,10 @@ def test_other_values_are_readable_with_secrets_masked_at_any_depth(value, text)
         [{"name": "X-Api-Key", "value": "s3cr3t"}],
         "Accept: */*\nAuthorization: Basic s3cr3t",
         "Bearer s3cr3t",
+        '{"user": {"name": "ada", "password": "a \\" s3cr3t"}}',
+        b'{"tokens":["s3cr3t"]}',
+        '[{"credentials": {"id": "s3cr3t"}}]',
+        '{"sessionid": "s3cr3t',
         ["deploy", "--token", "s3cr3t"],
         {"sessionid": "s3cr3t"},
         {"session_id": "s3cr3t"},
@@ -89,6 +93,7 @@ def test_secrets_in_headers_sessions_and_urls_are_masked(value):
         "http://[::1]:8000",
         "/srv/uploads/scan_8f3a9c2b1d4e5f60.pdf",
         "size=3 and/or more",
+        '{"user": {"name": "ada", "ids": [1, 2]}, "note": "password"}',
     ],
 )
 def test_what_is_no_secret_stays_readable(value):
