@@ -5,12 +5,14 @@ import logging
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from django.conf import settings
 
 from django_jobs import schedule
 from django_jobs.features.schedules.declaring import declared
+from django_jobs.features.schedules.unimported import modules_with_unseen_schedules
 from django_jobs.models import FailedJob, QueuedJob
 from django_jobs.testing import fake
 from tests.sample.jobs.basic import mark
@@ -100,6 +102,27 @@ def test_a_schedule_in_a_module_that_is_not_imported_is_reported(shop):
 
     assert "W042) shop.periodic calls schedule()" in shop.manage("check", settings=installed).stderr
     assert shop.manage("check", settings=installed | {"JOBS": {"MODULES": ["shop.periodic"]}}).stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("source", "is_reported"),
+    [
+        ("from django_jobs import schedule\nif True:\n    schedule('check', every=60)", True),
+        ("from django_jobs import schedule as repeat\nfor name in ['check']:\n    repeat(name, every=60)", True),
+        ("import django_jobs\nALL: list = [django_jobs.schedule('check', every=60)]", True),
+        ("from django_jobs import schedule\ndef test_it():\n    schedule('check', every=60)", False),
+        ("from django_jobs import job\nfrom planner import schedule\nschedule('lunch')", False),
+        ("from django_jobs import schedule\nschedule(", False),
+    ],
+)
+def test_a_schedule_beside_the_projects_urls_is_found_in_any_statement(
+    source, is_reported, tmp_path, settings, monkeypatch
+):
+    (tmp_path / "periodic.py").write_text(source)
+    monkeypatch.setitem(sys.modules, "config", SimpleNamespace(__path__=[str(tmp_path)]))
+    settings.ROOT_URLCONF = "config.urls"
+
+    assert ("config.periodic" in modules_with_unseen_schedules()) == is_reported
 
 
 def test_a_schedule_that_is_declared_after_start_up_is_reported(caplog):
