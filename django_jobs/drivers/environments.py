@@ -36,7 +36,9 @@ _KEY_PREFIX = "000000"
 _REFERENCE = re.compile(rf"~:stored:{_KEY_PREFIX}(?P<id>[0-9a-f]{{12}})")
 
 
-class Environment:
+class EnvironmentIdentity:
+    """This environment's id, and the earlier ids that also count as its own."""
+
     def __init__(self) -> None:
         key = ""
         with suppress(ImproperlyConfigured):  # Django allows an empty key until something is signed.
@@ -82,8 +84,8 @@ class Environment:
 
 
 @cached_from_settings
-def get_environment() -> Environment:
-    return Environment()
+def get_environment() -> EnvironmentIdentity:
+    return EnvironmentIdentity()
 
 
 def record_database_name() -> None:
@@ -137,7 +139,7 @@ class OwnJobs:
             logger.warning("Could not put back another environment's jobs. %s", error)
         return Claim([each for each in claim.messages if each not in foreign], 0)
 
-    def _put_back(self, environment: Environment, messages: Sequence[Message], claim_took: float) -> None:
+    def _put_back(self, environment: EnvironmentIdentity, messages: Sequence[Message], claim_took: float) -> None:
         if monotonic() >= self._report_at:
             with suppress(JobsError):
                 environment.read_database_names()
