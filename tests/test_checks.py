@@ -112,7 +112,8 @@ def test_retry_on_under_a_project_default_of_one_try_is_a_warning(settings, monk
 
 def test_a_missing_extra_names_the_install_command(settings, monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
-    monkeypatch.delitem(sys.modules, "django_jobs.drivers.redis.driver", raising=False)
+    for name in [name for name in sys.modules if name.startswith(("redis.", "django_jobs.drivers.redis."))]:
+        monkeypatch.delitem(sys.modules, name)
     settings.JOBS = connection(DRIVER="redis")
 
     [problem] = problems()
