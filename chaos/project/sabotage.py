@@ -13,6 +13,7 @@ def _without_rescue():
 
 
 def _without_outbox():
+    get_driver(get_settings().default).push_log = None
     Outbox.add = lambda outbox, messages: transaction.on_commit(lambda: outbox.target.push(messages), robust=True)
 
 

@@ -18,7 +18,8 @@ from django_jobs import private_apis
 from django_jobs.db.access import get_dialect, transact
 from django_jobs.db.sessions import SupervisorSession
 from django_jobs.db.transactions import after_commits, is_open
-from django_jobs.dispatching.outbox import announce_after_commit, get_outbox
+from django_jobs.dispatching.after_commit import announce_after_commit
+from django_jobs.dispatching.outbox import get_outbox
 from django_jobs.drivers.base import Driver, Outgoing
 from django_jobs.drivers.database.reserved_rows import ReservedRows, dispatcher_grace
 

@@ -1,22 +1,18 @@
 """Jobs for a broker, written in the transaction that dispatched them and pushed once it has committed."""
 
-import logging
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from time import monotonic
 
 from django_jobs.conf import ConnectionSettings, cached_from_settings
 from django_jobs.db.access import get_dialect
-from django_jobs.db.transactions import after_commits, is_manual, is_open
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver, Message, Outgoing, PartlyPushed, Return
 from django_jobs.drivers.database.driver import DatabaseDriver
+from django_jobs.drivers.database.queue_table import SENDING
+from django_jobs.drivers.database.sending_rows import SendingRows
 from django_jobs.drivers.environments import get_environment
-from django_jobs.exceptions import StoreUnavailable
-
-logger = logging.getLogger("django_jobs.dispatch")
+from django_jobs.drivers.push_log import PushLog
 
 _CHUNK = 1000
 
@@ -26,6 +22,7 @@ class Outbox:
 
     def __init__(self, connection: str) -> None:
         self.rows = DatabaseDriver(ConnectionSettings(connection, "database", "default", {}, {}))
+        self._sending = SendingRows(connection)
 
     @property
     def target(self) -> Driver:
@@ -33,6 +30,38 @@ class Outbox:
 
     def add(self, messages: Sequence[Outgoing]) -> None:
         self.rows.insert(messages, ready_early=self.target.abilities.longest_delay)
+
+    def add_as_sending(self, messages: Sequence[Outgoing], token: int) -> None:
+        """Write rows that no relay takes, because the caller will push their messages to the target's push log."""
+        self.rows.insert(messages, token=token, state=SENDING)
+
+    def release(self, queue: str, token: int) -> None:
+        """Leave a token's rows to a relay, because their dispatcher has not pushed them."""
+        self._sending.release(self._sending.ids_by_token(queue).get(token, []))
+
+    def sweep(self, queues: Sequence[str]) -> int:
+        """Delete the rows that their dispatchers have pushed. Leave the others to a relay, and return their number.
+
+        A dispatcher that has not pushed yet may be dead or only slow. Revoking its token is safe in both cases.
+        """
+        if not (log := self.target.push_log):
+            return 0
+        return sum(self._sweep(log, queue) for queue in self._sending.queues_among(queues))
+
+    def _sweep(self, log: PushLog, queue: str) -> int:
+        ids = self._sending.ids_by_token(queue)
+        pushed = log.pushed(queue, list(ids))
+        # If a caller's transaction rolled back, the rows would return without their tokens, and be pushed again.
+        if pushed and get_dialect().connection.get_autocommit():
+            self._sending.delete([row_id for token in pushed for row_id in ids[token]])
+            log.forget(queue, list(pushed))
+        if not (unknown := ids.keys() - pushed):
+            return 0
+        # Read the rows again. A token is also unknown if another sweep has just deleted its rows.
+        revoked = log.revoke(queue, list(unknown & self._sending.ids_by_token(queue).keys()))
+        if released := [row_id for token in revoked for row_id in ids[token]]:
+            self._sending.release(released)
+        return len(released)
 
     def relay(
         self, queues: Sequence[str], at_least: int = 1, *, ready_only: bool = False, within: float = math.inf
@@ -72,33 +101,3 @@ class Outbox:
 @cached_from_settings
 def get_outbox(connection: str) -> Outbox:
     return Outbox(connection)
-
-
-def announce_after_commit(connection: str, queues: Iterable[str]) -> None:
-    """Wake the workers for new rows, or relay them to their broker, once they are committed. Name each row's queue."""
-    database = get_dialect().connection
-    if is_manual(database):
-        return  # Django does not report this commit, so the workers find the rows when they next poll.
-    # The first callback announces the whole transaction. Counts left here by a rollback only cause an empty relay.
-    written = vars(database).setdefault("_django_jobs_written", Counter())
-    written.update((connection, queue) for queue in queues)
-    if is_open(database):
-        after_commits([database], partial(_announce, written))
-    else:
-        _announce(written)
-
-
-def _announce(written: Counter[tuple[str, str]]) -> None:
-    counts = written.copy()
-    written.clear()
-    unreachable = set()
-    for (connection, queue), count in counts.items():
-        driver = get_driver(connection)
-        if driver.joins_transactions:
-            driver.wake(queue)
-        elif connection not in unreachable:
-            try:
-                get_outbox(connection).relay([queue], at_least=count, ready_only=True)
-            except StoreUnavailable as error:
-                unreachable.add(connection)
-                logger.warning("Jobs wait in the outbox until a worker can relay them. %s", error)

@@ -14,8 +14,9 @@ from django_jobs.conf import get_settings
 from django_jobs.db.access import get_dialect, transact, translate_errors
 from django_jobs.db.migration_state import explain_old_tables
 from django_jobs.db.transactions import after_commits, open_transactions
+from django_jobs.dispatching.after_commit import write_in_transaction
 from django_jobs.dispatching.commit_wait import Cancel, CommitWait, wait_for_commits
-from django_jobs.dispatching.outbox import announce_after_commit, get_outbox
+from django_jobs.dispatching.outbox import get_outbox
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver, Outgoing, PartlyPushed
 from django_jobs.drivers.environments import get_environment
@@ -45,11 +46,7 @@ def send(
     elif others:
         (_records_wait.get() or wait_for_commits(others)).write(driver, messages, with_records)
     else:
-        if driver.joins_transactions:
-            driver.push(messages)
-        else:
-            get_outbox(connection).add(messages)
-        announce_after_commit(connection, [message.queue for message in messages])
+        write_in_transaction(own[0], driver, messages)
 
 
 def write_with_the_commit(write: Callable[[], object], *, repeatable: bool = True, never_early: bool = False) -> None:

@@ -11,6 +11,7 @@ from django_jobs.drivers.inspector import LONGEST_SHOWN as LONGEST_SHOWN
 from django_jobs.drivers.inspector import Inspector as Inspector
 from django_jobs.drivers.inspector import QueueStats as QueueStats
 from django_jobs.drivers.inspector import Waiting as Waiting
+from django_jobs.drivers.push_log import PushLog
 from django_jobs.exceptions import InvalidOption, StoreUnavailable
 
 # A claim stops taking messages once their total size passes this.
@@ -142,6 +143,7 @@ class Driver(Transport, Inspector):
     joins_transactions = False  # push() writes in the caller's transaction on JOBS["DATABASE"].
     in_process = False  # Nothing is stored, so a dispatch waits for the commit without using the outbox.
     runs_inline = False  # push() runs the job, so no worker is needed.
+    push_log: PushLog | None = None  # With one, a commit pushes its jobs from memory.
     place: Hashable = None  # The server and prefix. Two connections with one place would run each other's jobs.
 
     def __init__(self, settings: ConnectionSettings) -> None:

@@ -139,6 +139,15 @@ class Migration(migrations.Migration):
                 verbose_name="state",
             ),
         ),
+        migrations.AlterField(
+            model_name="queuedjob",
+            name="state",
+            field=models.SmallIntegerField(
+                choices=[(0, "ready"), (1, "delayed"), (2, "reserved"), (3, "lease expired"), (4, "being sent")],
+                default=0,
+                verbose_name="state",
+            ),
+        ),
         migrations.AddField(model_name="queuedjob", name="delay", field=models.BigIntegerField(null=True)),
         TuneUntunedTables(),  # After the last CreateModel, so that new tables get their collation on MySQL.
         migrations.RunPython(drop_pattern_indexes, migrations.RunPython.noop),

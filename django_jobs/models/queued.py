@@ -18,6 +18,7 @@ class QueuedJob(JobsModel):
         DELAYED = 1, _("delayed")
         RESERVED = 2, _("reserved")
         OVERDUE = 3, _("lease expired")
+        SENDING = 4, _("being sent")  # Its dispatcher pushes the job to the broker, and may have done so already.
 
     connection = models.CharField(_("connection"), max_length=80)
     queue = models.CharField(_("queue"), max_length=80)

@@ -123,7 +123,8 @@ def _find_stranded(found: Audit) -> None:
             dict(live.exclude(connection__in=["", *known]).values_list("connection").annotate(Count("id")))
         )
         for name in set(distinct_values(QueuedJob.objects.all(), "connection")) - set(known):
-            counts[name] = max(counts[name], QueuedJob.objects.filter(connection=name).count())
+            if rows := QueuedJob.objects.filter(connection=name).exclude(state=QueuedJob.State.SENDING).count():
+                counts[name] = max(counts[name], rows)
     for name, count in sorted(counts.items()):
         found.checked += count
         found.add(Problem(name, "(any)", _GONE), count)

@@ -1,11 +1,13 @@
 """Finds the stores behind a connection, and empties a queue."""
 
+from contextlib import suppress
+
 from django_jobs.conf import get_settings
 from django_jobs.dispatching.outbox import get_outbox
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver
 from django_jobs.drivers.environments import get_environment
-from django_jobs.exceptions import InvalidSetting
+from django_jobs.exceptions import InvalidSetting, StoreUnavailable
 from django_jobs.operations import clearing
 from django_jobs.operations.tables import Progress, no_progress
 
@@ -28,8 +30,18 @@ def outbox_of(connection: str) -> Driver | None:
     return None if get_driver(connection).joins_transactions else get_outbox(connection).rows
 
 
+def reveal_unsent(connection: str) -> bool:
+    """Make the outbox show the jobs whose dispatchers died before they pushed them. Return whether there were any."""
+    if get_driver(connection).push_log:
+        with suppress(StoreUnavailable):  # The caller reports the outage when it reads the store.
+            outbox = get_outbox(connection)
+            return outbox.sweep(outbox.rows.queues()) > 0
+    return False
+
+
 def stores_of(connection: str) -> list[Driver]:
     """Return the outbox, if there is one, and then the driver. Jobs move in that order, so a reader misses none."""
+    reveal_unsent(connection)
     return [store for store in (outbox_of(connection), get_driver(connection)) if store]
 
 

@@ -16,7 +16,7 @@ from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Inspector, QueueStats
 from django_jobs.exceptions import StoreUnavailable, UnreadableEnvelope
 from django_jobs.models import FailedJob, Hold, JobRecord
-from django_jobs.operations.queues import outbox_of, queued_connections
+from django_jobs.operations.queues import outbox_of, queued_connections, reveal_unsent
 from django_jobs.worker.controls import live_workers, read_orders
 
 # The dashboard counts each queue up to LOW_CAP. It counts larger queues up to HIGH_CAP, until it has counted that
@@ -107,6 +107,11 @@ def read_status(
                     asked.append(threads.submit(reader.read_store_in_thread))
         for future in asked:
             future.result()
+    for reader in readers:
+        if reader.status.up and reveal_unsent(reader.status.name):
+            with reader.noting_outage():
+                reader.read_outbox()
+                reader.read_store()
     if queues:  # List a named queue under the default connection only if no connection is using it.
         in_use = {queue.name for reader in readers for queue in reader.queues.values() if queue.is_in_use}
         for reader in readers:
@@ -147,7 +152,10 @@ class _Reader:
             self._queue(name).held = count
         for name in (*self.only, *self.expected):
             self._queue(name)
-        if outbox := outbox_of(connection):
+        self.read_outbox()
+
+    def read_outbox(self) -> None:
+        if outbox := outbox_of(self.status.name):
             for name, stats in self._measure(outbox, self.only or outbox.queues()).items():
                 self._queue(name).outbox = sum(stats)
 

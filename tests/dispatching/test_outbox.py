@@ -6,6 +6,7 @@ import pytest
 from django.db import connection, transaction
 
 from django_jobs import dispatch_many
+from django_jobs.dispatching.outbox import get_outbox
 from django_jobs.drivers.base import CLAIM_BYTES
 from django_jobs.exceptions import StoreUnavailable
 from django_jobs.models import QueuedJob
@@ -84,7 +85,8 @@ def test_the_commit_relays_more_bytes_than_one_claim_takes(project):
         for _ in range(count):
             mark.dispatch(secrets.token_hex(size // 2))
 
-    assert (project.stats(), QueuedJob.objects.count()) == ((count, 0, 0), 0)
+    assert project.stats() == (count, 0, 0)
+    assert get_outbox("redis").rows.stats("default") == (0, 0, 0)
 
 
 SLOW_BROKER = """

@@ -15,7 +15,7 @@ def _short_lease(project):
 
 def lose_every_message(project, count):
     """The broker forgets its messages, and nothing tells the database."""
-    wait_until(lambda: not QueuedJob.objects.exists())
+    wait_until(lambda: not QueuedJob.objects.exclude(state=QueuedJob.State.SENDING).exists())
     lost = []
     wait_until(lambda: lost.extend(project.driver.exchange([], ["default"], 10).messages) or len(lost) == count)
     project.driver.exchange(lost, [], 0)

@@ -65,7 +65,8 @@ def test_two_people_retrying_at_once_requeue_each_job_once(project, journal):
     assert sum(int(person.stdout.split()[1].replace(",", "")) for person in people) == 3000
     assert sorted(envelope.identify(body)[0] for body in project.driver.peek("default")) == ids
     assert not FailedJob.objects.exists()
-    assert QueuedJob.objects.count() == (3000 if project.driver.joins_transactions else 0)
+    unsent = QueuedJob.objects.exclude(state=QueuedJob.State.SENDING)
+    assert unsent.count() == (3000 if project.driver.joins_transactions else 0)
 
 
 @pytest.mark.stores("postgresql")

@@ -46,16 +46,18 @@ class DatabaseDriver(DatabaseInspector, Driver):
         for queue in retry_on_contention(lambda dialect: get_table(dialect).push(self.name, groups), dialect):
             self.wake(queue)
 
-    def insert(self, messages: Sequence[Outgoing], ready_early: float = 0, token: int | None = None) -> None:
+    def insert(
+        self, messages: Sequence[Outgoing], ready_early: float = 0, token: int | None = None, state: int = RESERVED
+    ) -> None:
         """Write the rows, and wake no worker. A delayed row can be claimed `ready_early` seconds before it is due.
 
-        With a `token`, the rows are written already reserved. See ReservedRows.
+        With a `token`, the rows are written in `state`. See ReservedRows and SendingRows.
         """
         dialect = get_dialect()
         dialect.refuse_oversized(message.body for message in messages)
         groups = _new_rows(messages, ready_early)
         if token:
-            groups = [group._replace(state=RESERVED, token=token) for group in groups]
+            groups = [group._replace(state=state, token=token) for group in groups]
         retry_on_contention(lambda dialect: get_table(dialect).insert(self.name, groups), dialect)
 
     def wake(self, queue: str) -> None:

@@ -15,7 +15,7 @@ from django_jobs.models import QueuedJob
 from django_jobs.models.paging import pages
 
 TABLE = QueuedJob._meta.db_table
-READY, DELAYED, RESERVED, OVERDUE = map(int, QueuedJob.State)
+READY, DELAYED, RESERVED, OVERDUE, SENDING = map(int, QueuedJob.State)
 PROMOTIONS_PER_CLAIM = 2000
 
 

@@ -11,6 +11,7 @@ from django_jobs.drivers.redis.addresses import read_topology
 from django_jobs.drivers.redis.inspector import RedisInspector
 from django_jobs.drivers.redis.link import Link
 from django_jobs.drivers.redis.node import Command, Node
+from django_jobs.drivers.redis.push_log import RedisPushLog
 from django_jobs.drivers.redis.scripts import Receipt, keys_of
 from django_jobs.drivers.redis.subscription import Subscription
 from django_jobs.exceptions import StoreUnavailable
@@ -38,6 +39,7 @@ class RedisDriver(RedisInspector, Driver):
         topology = read_topology(settings, timeout)
         self.link = Link(self.name, topology, timeout)
         self.place = topology.place, self.prefix
+        self.push_log = RedisPushLog(self.link, self.prefix, self._push)
         self._lease_ms = b"%d" % (self.lease * 1000)
         self._names_key = f"{self.prefix}:queues".encode()
         self._registered: set[str] = set()
@@ -54,7 +56,7 @@ class RedisDriver(RedisInspector, Driver):
             for start in range(0, len(group), _PAGE):
                 self._push(queue, group[start : start + _PAGE])
 
-    def _push(self, queue: str, page: Sequence[Outgoing]) -> None:
+    def _push(self, queue: str, page: Sequence[Outgoing], token: bytes = b"") -> int:
         if queue not in self._registered:
             self._register(queue)
         options = b""
@@ -63,9 +65,11 @@ class RedisDriver(RedisInspector, Driver):
                 options = _json([(each.priority, delay_in_ms(each.delay)) for each in page])
                 break
         keys, bodies = keys_of(self.prefix, queue), [message.body.encode() for message in page]
-        is_new = self.link.run(scripts.PUSH((keys.ready, keys.delayed, keys.sequence), options, *bodies))
+        used = (keys.ready, keys.delayed, keys.sequence, *((keys.pushed, keys.revoked) if token else ()))
+        result, is_new = divmod(self.link.run(scripts.PUSH(used, options, token, *bodies)), 2)
         if is_new:  # Redis may have been emptied since this process registered the queue.
             self._register(queue)
+        return int(result)
 
     def _register(self, queue: str) -> None:
         self.link.run((b"SADD", self._names_key, queue.encode()))

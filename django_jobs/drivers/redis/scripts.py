@@ -21,6 +21,8 @@ class Keys(NamedTuple):
     leases: bytes
     overdue: bytes
     starts: bytes
+    pushed: bytes
+    revoked: bytes
     claim: bytes  # The prefix of the claims' keys.
 
     def new_claim(self) -> bytes:
@@ -49,6 +51,9 @@ class Script:
 
 
 PUSH = Script("push")
+PUSHED = Script("pushed")
+REVOKE = Script("revoke")
+FORGET = Script("forget")
 NEXT_DUE = Script("next_due")
 EXCHANGE = Script("exchange")
 PUT_BACK = Script("put_back")

@@ -81,7 +81,7 @@ class LostMessages:
     def _resend(self, queue: str, unseen_since: int) -> bool:
         """Return whether there may be more to send."""
         outbox = QueuedJob.objects.filter(connection=self._driver.name, queue=queue)
-        heads = outbox.exclude(state=QueuedJob.State.DELAYED).values_list(
+        heads = outbox.exclude(state__in=(QueuedJob.State.DELAYED, QueuedJob.State.SENDING)).values_list(
             Substr("envelope", 1, _HEAD_LENGTH), flat=True
         )
         with translate_errors():

@@ -155,7 +155,9 @@ class Maintenance:
                 self._fetcher.poll_now()
 
     def _relay(self) -> bool:
-        return get_outbox(self.config.connection).relay(self.config.queues, sys.maxsize, within=_RELAY_FOR) > 0
+        outbox = get_outbox(self.config.connection)
+        outbox.sweep(self.config.queues)
+        return outbox.relay(self.config.queues, sys.maxsize, within=_RELAY_FOR) > 0
 
     def _stop_if_empty(self) -> None:
         if any(task.runs_user_code and not task.due_at for task in self._tasks):
@@ -165,7 +167,7 @@ class Maintenance:
             self._stop_worker(StopReason.EMPTY)
 
     def _is_empty(self) -> bool:
-        if sweep_features():
+        if sweep_features() or get_outbox(self.config.connection).sweep(self._active):
             return False
         counts = (stats for store in self._stores for stats in store.stats_many(self._active).values())
         # --once does not wait for other workers' jobs.

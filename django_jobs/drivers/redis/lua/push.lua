@@ -1,7 +1,14 @@
--- ARGV[2...]: at most 1,000 envelopes. ARGV[1]: JSON of the priority and delay of each, or empty if all are 0.
--- Returns 1 if the queue is new.
-local ready, delayed, sequence = KEYS[1], KEYS[2], KEYS[3]
-local count, terms = #ARGV - 1, ARGV[1] ~= '' and cjson.decode(ARGV[1])
+-- ARGV[3...]: at most 1,000 envelopes. ARGV[1]: JSON of the priority and delay of each, or empty if all are 0.
+-- ARGV[2]: the token of their outbox rows, or empty. Returns twice the PushResult, plus 1 if the queue is new.
+local REVOKED, PUSHED, SWEEP_IS_DUE = 0, 2, 4
+local ready, delayed, sequence, pushed, revoked = unpack(KEYS)
+local token, result = ARGV[2], PUSHED
+if pushed then
+  if redis.call('ZSCORE', revoked, token) then return REVOKED end
+  if redis.call('ZADD', pushed, 'NX', string.format('%d', now()), token) == 0 then return PUSHED end
+end
+
+local count, terms = #ARGV - 2, ARGV[1] ~= '' and cjson.decode(ARGV[1])
 local first = redis.call('INCRBY', sequence, string.format('%d', count)) - count
 local members, size, time, earliest = {}, 0, nil, nil
 
@@ -12,9 +19,9 @@ for i = 1, count do
   if wait > 0 then
     time = time or now()
     earliest = math.min(earliest or math.huge, time + wait)
-    delay(delayed, rank, ARGV[i + 1], time + wait)
+    delay(delayed, rank, ARGV[i + 2], time + wait)
   else
-    members[size + 1], members[size + 2], size = rank, ARGV[i + 1], size + 2
+    members[size + 1], members[size + 2], size = rank, ARGV[i + 2], size + 2
   end
 end
 
@@ -23,4 +30,9 @@ local was_empty = size > 0 and redis.call('ZADD', ready, 'NX', unpack(members)) 
 if was_empty or (earliest and redis.call('ZCOUNT', delayed, '-inf', earliest - 1) == 0) then
   wake(ready)
 end
-return first == 0 and 1 or 0
+
+-- Workers sweep every second. At every thousandth message, check that one does.
+if pushed and first % 1000 + count >= 1000 and redis.call('ZCOUNT', pushed, '-inf', now() - 2000) > 0 then
+  result = SWEEP_IS_DUE
+end
+return result + (first == 0 and 1 or 0)

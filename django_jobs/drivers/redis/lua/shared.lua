@@ -7,6 +7,8 @@
 --   leases     sorted set   claim key, by expiry
 --   overdue    sorted set   claim key whose lease has expired, by the end of its grace period
 --   starts     hash         rank -> recorded starts, for redeliveries only
+--   pushed     sorted set   token of outbox rows that their dispatcher has pushed, by time
+--   revoked    sorted set   token of outbox rows that their dispatcher may no longer push, by time
 --
 -- A rank is the sequence number less priority * 2^44. It orders the queue and names the message.
 -- Times are milliseconds on the server's clock. No key expires.
