@@ -12,6 +12,7 @@ from django_jobs.core.envelope import identify
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.broker.driver import BrokerDriver
 from django_jobs.drivers.broker.frames import unwrap
+from django_jobs.drivers.redis.push_log import RedisPushLog
 from django_jobs.worker.completer import Completer
 from django_jobs.worker.fetcher import Fetcher
 from tests.support.journal import record
@@ -61,13 +62,18 @@ def watch_pushes():
     if isinstance(driver, BrokerDriver):
         _watch_sends(type(driver))
         return
-    push = type(driver).push
+    _watch_push(type(driver))
+    _watch_push(RedisPushLog)
 
-    def witnessed_push(self, messages):
-        with _span("push", ids=[identify(message.body)[0] for message in messages]):
-            push(self, messages)
 
-    type(driver).push = witnessed_push
+def _watch_push(owner):
+    push = owner.push
+
+    def witnessed_push(self, *args):
+        with _span("push", ids=[identify(message.body)[0] for message in args[-1]]):
+            return push(self, *args)
+
+    owner.push = witnessed_push
 
 
 def _watch_sends(driver_class):

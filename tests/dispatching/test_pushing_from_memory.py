@@ -1,5 +1,6 @@
 """A commit pushes its jobs to Redis from memory, and leaves their rows for a sweep."""
 
+import secrets
 import time
 from contextlib import contextmanager
 
@@ -17,6 +18,7 @@ from django_jobs.models import QueuedJob
 from django_jobs.operations.queues import clear, count_waiting
 from django_jobs.operations.status import read_status
 from tests.sample.jobs.basic import mark
+from tests.support.stores import broker_settings
 
 pytestmark = pytest.mark.stores("redis")
 
@@ -72,6 +74,21 @@ def test_a_dispatch_costs_one_statement_and_a_sweep_leaves_nothing(project):
     assert queued_labels(project) == ["first", "second"]
     assert not QueuedJob.objects.exists()
     assert tokens(project, "pushed") == tokens(project, "revoked") == []
+
+
+@pytest.mark.stores("sqlite", "mariadb")
+def test_the_rows_are_swept_on_the_other_databases_too(project, servers):
+    broker = broker_settings("redis", servers.shared("redis"), f"t{secrets.token_hex(4)}")
+    project.configure(DEFAULT="redis", CONNECTIONS={"redis": broker})
+    commit("pushed")
+    with commit_and_stall() as callbacks:
+        dispatch_many(map(mark.job, range(2)))
+
+    sweep_and_relay()
+    callbacks[0]()
+
+    assert queued_labels(project) == ["pushed", 0, 1]
+    assert not QueuedJob.objects.exists()
 
 
 def test_a_process_that_exits_at_once_neither_loses_nor_repeats_a_job(project, journal):
