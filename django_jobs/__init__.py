@@ -29,12 +29,15 @@ if TYPE_CHECKING:
     from django_jobs.exceptions import JobTimeout as JobTimeout
     from django_jobs.exceptions import Release as Release
     from django_jobs.exceptions import Skip as Skip
+    from django_jobs.exceptions import WaitTimedOut as WaitTimedOut
     from django_jobs.execution.inline import dispatch_sync as dispatch_sync
     from django_jobs.features.flows.declaring import batch as batch
     from django_jobs.features.flows.declaring import chain as chain
     from django_jobs.features.schedules.declaring import schedule as schedule
     from django_jobs.features.schedules.overview import list_schedules as list_schedules
     from django_jobs.features.schedules.overview import run_now as run_now
+    from django_jobs.features.workflows.declaring import workflow as workflow
+    from django_jobs.features.workflows.workflow import Workflow as Workflow
 
 # Lazy, because Django imports this package before models can be imported.
 _EXPORTS = {
@@ -52,6 +55,8 @@ _EXPORTS = {
     "Skip": "exceptions",
     "Ticket": "api.ticket",
     "Unique": "core.limits",
+    "WaitTimedOut": "exceptions",
+    "Workflow": "features.workflows.workflow",
     "adispatch": "api.dispatch",
     "batch": "features.flows.declaring",
     "chain": "features.flows.declaring",
@@ -68,6 +73,7 @@ _EXPORTS = {
     "schedule": "features.schedules.declaring",
     "reference_to": "core.codec.references",
     "testing": "testing",
+    "workflow": "features.workflows.declaring",
 }
 
 if not TYPE_CHECKING:

@@ -31,6 +31,10 @@ class JobInterrupted(Interruption):
     """The worker had to stop, or lost its lease. The job runs again and spends no try."""
 
 
+class Suspended(BaseException):
+    """The job leaves its worker to wait. Not an Exception, so that `except Exception` lets it pass."""
+
+
 class JobsError(Exception):
     """The base of every error that django_jobs reports."""
 
@@ -113,3 +117,23 @@ class DeadlinePassed(JobsError):
 
 class RecordedError(JobsError):
     """Stands in for an exception that was raised in another process."""
+
+
+class InvalidWorkflow(JobsError, Fail):
+    """A workflow is written or used in a way that cannot work."""
+
+
+class WorkflowEnded(JobsError):
+    """A workflow that has ended takes no events."""
+
+
+class WaitTimedOut(JobsError, Fail):
+    """The event that a workflow waited for did not come in time."""
+
+
+class ChildFailed(JobFailed, Fail):
+    """A workflow's child has failed. The child has had its own tries, so the workflow is not tried again."""
+
+
+class ChildCancelled(JobCancelled, Fail):
+    """A workflow's child was cancelled or skipped."""

@@ -4,7 +4,7 @@ from django_jobs.api.ticket import Ticket
 from django_jobs.core import provided
 from django_jobs.features.atomic import AtomicFeature
 from django_jobs.features.checkpoints import walking
-from django_jobs.features.flows import cancelling, current, filling
+from django_jobs.features.flows import cancelling, current, filling, results
 from django_jobs.features.flows.feature import FlowFeature
 from django_jobs.features.limits.debouncing import DebounceFeature
 from django_jobs.features.limits.slots import SlotFeature
@@ -12,6 +12,8 @@ from django_jobs.features.limits.uniqueness import UniqueFeature
 from django_jobs.features.schedules.feature import ScheduleFeature
 from django_jobs.features.tracking import progress
 from django_jobs.features.tracking.feature import TrackFeature
+from django_jobs.features.workflows.children import ChildFeature
+from django_jobs.features.workflows.feature import WorkflowFeature
 from django_jobs.lifecycle import retrying
 from django_jobs.lifecycle.features import register
 
@@ -20,11 +22,14 @@ from django_jobs.lifecycle.features import register
 register(
     FlowFeature(), ScheduleFeature(), UniqueFeature(), DebounceFeature(), SlotFeature(), TrackFeature(), AtomicFeature()
 )
+# The end of a child locks its step and then its workflow's record.
+register(WorkflowFeature(), ChildFeature())
 
 provided.ticket = Ticket
 provided.retry_failed_job = retrying.retry_one
 provided.add_to_flow = filling.add
 provided.cancel_flow = cancelling.cancel
+provided.results_of_flow = results.results
 provided.batch_of = current.batch_of
 provided.chain_of = current.chain_of
 provided.report_progress = progress.report

@@ -12,13 +12,16 @@ from asgiref.sync import sync_to_async
 
 from django_jobs import drivers, parsing
 from django_jobs.api.history import JobHistory
-from django_jobs.core import codec
 from django_jobs.core.attempt import running
 from django_jobs.db.access import transact, translate_errors
 from django_jobs.db.transactions import open_transactions
-from django_jobs.exceptions import InvalidJob, InvalidOption, JobCancelled, JobFailed, NotTracked, UnencodableArgument
-from django_jobs.features.tracking.notes import parse_stored, read_note
+from django_jobs.exceptions import InvalidJob, InvalidOption, JobCancelled, JobFailed, NotTracked
+from django_jobs.features.tracking.notes import read_note
 from django_jobs.features.tracking.progress import Progress
+from django_jobs.features.tracking.results import decode_result
+from django_jobs.features.workflows import undoing, waking
+from django_jobs.features.workflows.timeline import StepInfo, steps_of
+from django_jobs.lifecycle import records
 from django_jobs.lifecycle.cancelling import cancel
 from django_jobs.lifecycle.states import State
 from django_jobs.models import FailedJob, JobRecord
@@ -64,12 +67,27 @@ class Ticket:
     def result(self) -> Any:
         """What the job returned. None until it has succeeded."""
         state, outcome = self._read("state", "outcome")
-        if state != State.SUCCEEDED or not outcome:
-            return None
-        stored = parse_stored(outcome)
-        if "refused" in stored:
-            raise UnencodableArgument(stored["refused"])
-        return codec.decode_named(stored)["result"]
+        return decode_result(outcome) if state == State.SUCCEEDED else None
+
+    @property
+    def steps(self) -> list[StepInfo]:
+        """A workflow's steps, oldest first. A step that calls a function is listed once that has returned or raised."""
+        self._read()
+        return steps_of(self.id)
+
+    def send(self, event: str, value: Any = None) -> None:
+        """Send an event to a workflow, with the open transaction. Raises WorkflowEnded or NotTracked."""
+        with translate_errors():
+            found = records.read([self.id], with_envelope=True) if self._is_well_formed() else []
+        if not found:
+            raise self._not_tracked()
+        waking.send(found[0], event, value)
+
+    async def asend(self, event: str, value: Any = None) -> None:
+        await sync_to_async(self.send)(event, value)
+
+    async def asteps(self) -> list[StepInfo]:
+        return await sync_to_async(lambda: self.steps)()
 
     @property
     def history(self) -> JobHistory:
@@ -136,6 +154,8 @@ class Ticket:
         if state < State.SUCCEEDED and open_transactions():
             raise InvalidJob("A job cannot be waited for inside a transaction: it may not exist until the commit.")
         if state > State.SUCCEEDED:
+            if not open_transactions() and not drivers.stand_ins and undoing.is_ending(self.id):
+                return False
             raise (JobFailed if state == State.FAILED else JobCancelled)(*self._read("outcome"))
         return bool(state == State.SUCCEEDED)
 
@@ -145,12 +165,20 @@ class Ticket:
         return transact(lambda: cancel(self.id), urgent=True, savepoint=True)
 
     def _read(self, *columns: str) -> tuple[Any, ...]:
-        is_id = isinstance(self.id, str) and self.id.isalnum() and self.id.isascii()
         with translate_errors():
-            row = is_id and JobRecord.objects.filter(id=self.id).values_list("features", *columns).first()
-        if not row or "track" not in row[0].split():
-            raise NotTracked(
-                f"No tracked job has the id {self.id!r}. Dispatch it with track=True. "
-                "It exists once its transaction has committed, and a finished one is kept for JOBS['RETENTION']."
+            row = (
+                self._is_well_formed()
+                and JobRecord.objects.filter(id=self.id).values_list("features", *columns).first()
             )
+        if not row or "track" not in row[0].split():
+            raise self._not_tracked()
         return tuple(row[1:])
+
+    def _is_well_formed(self) -> bool:
+        return isinstance(self.id, str) and self.id.isalnum() and self.id.isascii()
+
+    def _not_tracked(self) -> NotTracked:
+        return NotTracked(
+            f"No tracked job has the id {self.id!r}. Dispatch it with track=True. "
+            "It exists once its transaction has committed, and a finished one is kept for JOBS['RETENTION']."
+        )

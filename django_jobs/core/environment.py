@@ -14,6 +14,7 @@ class Environment:
     is_callers_thread = True
     is_in_a_worker = False  # Of the whole process, so also for a job that another job runs inline.
     stores_failures = True  # False only in a test that has no database.
+    replays_steps = False  # True if a test wants a workflow to run again from the top after each step.
     # For each job of this batch that was started ahead of time: None, or the outcome that keeps it from running.
     started_ahead: dict[str, Any] | None = None
 
@@ -43,6 +44,9 @@ class Environment:
 
     def arm(self, timeout: float | None) -> None:
         """Job code begins, and may be interrupted."""
+
+    def restart_timeout(self) -> None:
+        """Let the job's timeout count from now."""
 
     def disarm(self) -> Interruption | None:
         """Job code is over. Gives the interruption that was meant for it, whether or not it was caught."""

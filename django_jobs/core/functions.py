@@ -146,11 +146,14 @@ class JobFunction(Generic[P, R]):
                 "Put @job on a function that takes the instance as an argument."
             )
         update_wrapper(self, function)
-        kind = DecoratedDefinition if hasattr(function, "__wrapped__") else FunctionDefinition
-        self._meta = kind(function, options)
+        self._meta = self._define(function, options)
         self._meta.sender = self
         if iscoroutinefunction(function):
             markcoroutinefunction(self)
+
+    def _define(self, function: Callable[..., Any], options: OptionValues) -> FunctionDefinition:
+        kind = DecoratedDefinition if hasattr(function, "__wrapped__") else FunctionDefinition
+        return kind(function, options)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._meta.function(*args, **kwargs)  # type: ignore[no-any-return]

@@ -11,7 +11,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from django_jobs.core.attempt import Attempt
 from django_jobs.core.envelope import compact_json
-from django_jobs.exceptions import JobInterrupted, Release, Skip
+from django_jobs.exceptions import JobInterrupted, Release, Skip, Suspended
 
 _tracer = trace.get_tracer("django_jobs")
 # The project's own propagator is not used, because it would store baggage in the envelope.
@@ -30,10 +30,19 @@ def dispatched(job_id: str, name: str, connection: str, queue: str) -> str:
 
 def run(attempt: Attempt, handle: Callable[[], Any], error_type: Callable[[BaseException], str]) -> Any:
     """Call `handle` inside the span of one run. `error_type` returns the name to record for an error."""
-    with trace.use_span(_start_run(attempt), True, record_exception=False, set_status_on_exception=False) as span:
+    return _inside(_start_run(attempt), handle, error_type)
+
+
+def step(name: str, handle: Callable[[], Any], error_type: Callable[[BaseException], str]) -> Any:
+    """Call `handle` inside the span of a workflow's step."""
+    return _inside(_tracer.start_span(name), handle, error_type)
+
+
+def _inside(span: Span, handle: Callable[[], Any], error_type: Callable[[BaseException], str]) -> Any:
+    with trace.use_span(span, True, record_exception=False, set_status_on_exception=False):
         try:
             return handle()
-        except (Release, Skip, JobInterrupted):
+        except (Release, Skip, JobInterrupted, Suspended):
             raise
         except BaseException as error:
             _mark_failed(span, error_type(error))

@@ -48,6 +48,8 @@ class RecordedRun:
 
         def check() -> Outcome | None:
             mark_seen([self.attempt.id])  # A job that kills its worker each time must not be taken for lost.
+            for feature in self._features if self.run.is_known else ():
+                feature.on_redelivery(self.attempt)
             return starting.check([self.run.stored])[self.attempt.id]
 
         return self._or_postponed(check)

@@ -8,9 +8,12 @@ from django_jobs.models import Marker
 _ROWS = f"FROM {Marker._meta.db_table} WHERE kind = '{Marker.Kind.CANCEL}' AND {Marker._meta.db_table}.key IN %s"
 
 
-def add(job_id: str) -> None:
-    """Call this with the job's record locked. The record stays RUNNING for as long as it has a request."""
-    Marker.objects.get_or_create(kind=Marker.Kind.CANCEL, key=job_id)
+def add(job_id: str, *, interrupts: bool = True) -> None:
+    """Call this with the job's record locked. The record stays RUNNING for as long as it has a request.
+
+    Workers ignore a request whose value is 1, and leave it to the job.
+    """
+    Marker.objects.get_or_create(kind=Marker.Kind.CANCEL, key=job_id, defaults={"value": int(not interrupts)})
 
 
 def among(ids: Sequence[str]) -> set[str]:

@@ -15,8 +15,9 @@ REASON = "It was cancelled."
 
 def cancel(job_id: str) -> bool:
     """End a waiting job, or ask the worker of a running one to interrupt it. Return False if the job has ended."""
-    if any(record.state == RUNNING for record in records.lock([job_id])):
-        cancel_requests.add(job_id)
+    if running := [record for record in records.lock([job_id]) if record.state == RUNNING]:
+        interrupts = all(feature.is_interrupted_by_cancel for feature, _ in by_feature(running))
+        cancel_requests.add(job_id, interrupts=interrupts)
         return True
     return cancel_waiting(job_id)
 

@@ -32,6 +32,7 @@ class Feature:
     records_start: ClassVar[bool] = False  # Its jobs start in a transaction, and before_start() is called.
     keeps_result: ClassVar[bool] = False  # Its jobs' results are stored, and kept for JOBS["RETENTION"].
     finishes_with_handler: ClassVar[bool] = False  # Its jobs' handlers run in the transaction that finishes them.
+    is_interrupted_by_cancel: ClassVar[bool] = True  # If not, its running jobs look for the request themselves.
 
     def header_builder(self, definition: Definition, options: OptionValues, connection: str) -> HeaderBuilder | None:
         """Return a function that builds a job's header, or None if these options do not ask for the feature."""
@@ -68,6 +69,10 @@ class Feature:
         """The jobs have ended. A follow-up runs after every feature's on_finish(), and returns what else has ended."""
         return None
 
+    def retried_through(self, pending_jobs: Sequence[PendingJob]) -> Mapping[str, str]:
+        """Someone retries these failed jobs. For each that needs it, return the failed job to retry in its place."""
+        return {}
+
     def before_retry(self, pending_jobs: Sequence[PendingJob]) -> Mapping[str, str]:
         """Someone retries these failed jobs. Return a reason for each one that must stay failed, by id."""
         return {}
@@ -76,6 +81,12 @@ class Feature:
         """The failed jobs are unfinished again. Return the ids of other records that this reopens."""
         return ()
 
+    def on_prune(self, records: Sequence[Record]) -> None:
+        """The jobs' records are being deleted, in a transaction."""
+
+    def on_redelivery(self, attempt: Attempt) -> None:
+        """The job's last run was cut short, and its retry policy is about to be applied. No transaction is open."""
+
     def before_run(self, attempt: Attempt, header: Any) -> Outcome | None:
         """The job is next in its thread. Return an outcome to keep it from running. No transaction is open."""
         return None
@@ -83,6 +94,10 @@ class Feature:
     def sweep(self) -> bool:
         """Every worker calls this about once a second, in no transaction. Return True if there is more to do."""
         return False
+
+    def next_sweep(self) -> int | None:
+        """Return the time at which sweep() will queue a job, if it is known. The test queue moves its clock there."""
+        return None
 
 
 _registered: dict[str, Feature] = {}
@@ -120,3 +135,7 @@ def sweep_features() -> bool:
     """Return True if any feature has more to do."""
     has_more = [feature.sweep() for feature in _registered.values()]
     return any(has_more)
+
+
+def next_sweep() -> int | None:
+    return min((time for feature in _registered.values() if (time := feature.next_sweep()) is not None), default=None)

@@ -15,7 +15,7 @@ from django_jobs.dispatching.pending import PendingJob
 from django_jobs.drivers.base import CLAIM_BYTES, Outgoing
 from django_jobs.exceptions import UnreadableEnvelope
 from django_jobs.lifecycle import records
-from django_jobs.lifecycle.features import by_feature, features_among, header_problem
+from django_jobs.lifecycle.features import Feature, by_feature, features_among, header_problem
 from django_jobs.lifecycle.records import Record
 from django_jobs.lifecycle.states import FAILED, QUEUED
 from django_jobs.lifecycle.transitions import create, finish, from_text, queue_again, send_queued
@@ -74,9 +74,11 @@ def _retry(row_ids: list[int]) -> Retried:
     locked = {record.id: record for record in records.lock([row.job_id for row in failed])}
     generations = {job_id: record.generation for job_id, record in locked.items()}
     pending_jobs = [_reset(row, generations) for row in failed]
+    substitutes = _substitutes(pending_jobs)
+    pending_jobs = [pending for pending in pending_jobs if pending.id not in substitutes]
     refusals = _refusals(pending_jobs)
     pending_jobs = [pending for pending in pending_jobs if pending.id not in refusals]
-    rows.exclude(job_id__in=refusals).delete()
+    rows.exclude(job_id__in=[*refusals, *substitutes]).delete()
     recorded = [pending for pending in pending_jobs if pending.id in locked and locked[pending.id].state == FAILED]
     unrecorded = [pending for pending in pending_jobs if pending.id not in locked]
     reopened = _reopen([locked[pending.id] for pending in recorded])
@@ -85,7 +87,10 @@ def _retry(row_ids: list[int]) -> Retried:
     send_queued([pending for pending in unrecorded if not pending.headers])
     ends = queue_again(reopened, recorded, recorded)
     finish(ends + create([pending for pending in unrecorded if pending.headers]))
-    return Retried(len(pending_jobs), Counter(refusals.values()))
+    retried = Retried(len(pending_jobs), Counter(refusals.values()))
+    if others := set(substitutes.values()) - {row.job_id for row in failed}:
+        retried.add(_retry(list(FailedJob.objects.filter(job_id__in=others).values_list("id", flat=True))))
+    return retried
 
 
 def _reset(failed: FailedJob, generations: dict[str, int]) -> PendingJob:
@@ -105,12 +110,24 @@ def _reset(failed: FailedJob, generations: dict[str, int]) -> PendingJob:
     return from_text(job_id, connection, queue, envelope.dumps(stored), delay=0)
 
 
+def _substitutes(pending_jobs: Sequence[PendingJob]) -> dict[str, str]:
+    return {
+        job_id: other
+        for feature, its in _by_feature(pending_jobs)
+        for job_id, other in feature.retried_through(its).items()
+    }
+
+
 def _refusals(pending_jobs: Sequence[PendingJob]) -> dict[str, str]:
-    reasons: dict[str, str] = {}
+    return {
+        job_id: why for feature, its in _by_feature(pending_jobs) for job_id, why in feature.before_retry(its).items()
+    }
+
+
+def _by_feature(pending_jobs: Sequence[PendingJob]) -> Iterator[tuple[Feature, list[PendingJob]]]:
     sound = [pending for pending in pending_jobs if not header_problem(pending.headers)]
     for feature in features_among({name for pending in sound for name in pending.headers}):
-        reasons |= feature.before_retry([pending for pending in sound if feature.name in pending.headers])
-    return reasons
+        yield feature, [pending for pending in sound if feature.name in pending.headers]
 
 
 def _reopen(failed: Sequence[Record]) -> list[Record]:

@@ -21,7 +21,7 @@ from django_jobs.lifecycle.announcing import announce_discarded_on_commit
 from django_jobs.lifecycle.features import by_feature, features_among, header_problem
 from django_jobs.lifecycle.outcome import End
 from django_jobs.lifecycle.records import FromNow, Record
-from django_jobs.lifecycle.states import BLOCKED, ENDED, PENDING, QUEUED, RUNNING, SKIPPED
+from django_jobs.lifecycle.states import BLOCKED, ENDED, PENDING, QUEUED, RUNNING, SKIPPED, SUCCEEDED
 from django_jobs.models.paging import pages
 
 # Seconds that a finished record is kept if it holds no result. It is only there to be inspected.
@@ -103,7 +103,8 @@ def finish(ends: Sequence[End], also_write: Callable[[], object] | None = None) 
 def _mark_ended(ends: Sequence[End]) -> list[Record]:
     by_id = {end.id: end for end in reversed(ends)}
     announces = bool(signals.job_discarded.receivers) and any(end.announces for end in ends)
-    unfinished = [record for record in records.lock(by_id, with_envelope=announces) if record.state not in ENDED]
+    with_envelope = any(end.state != SUCCEEDED for end in ends)  # A feature may queue a job that cleans up after it.
+    unfinished = [record for record in records.lock(by_id, with_envelope=with_envelope) if record.state not in ENDED]
     groups: dict[tuple[int, float | None], list[Record]] = defaultdict(list)
     retention = {names: _retention(names) for names in {record.features for record in unfinished}}
     for record in unfinished:

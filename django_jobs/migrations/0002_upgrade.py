@@ -149,6 +149,77 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(model_name="queuedjob", name="delay", field=models.BigIntegerField(null=True)),
+        migrations.CreateModel(
+            name="WorkflowEvent",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("workflow_id", models.CharField(max_length=64)),
+                ("name", models.CharField(max_length=200)),
+                ("value", models.TextField()),
+                ("sent_at", models.BigIntegerField()),
+            ],
+            options={
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["workflow_id", "name", "id"], name="django_jobs_events")],
+            },
+        ),
+        migrations.CreateModel(
+            name="WorkflowStep",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("workflow_id", models.CharField(max_length=64)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("step", "step"),
+                            ("sleep", "sleep"),
+                            ("event", "event"),
+                            ("child", "child job"),
+                            ("flow", "child chain or batch"),
+                            ("undo", "undo"),
+                        ],
+                        max_length=8,
+                    ),
+                ),
+                ("name", models.CharField(max_length=200)),
+                ("number", models.IntegerField()),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("waiting", "waiting"),
+                            ("succeeded", "succeeded"),
+                            ("retryable", "failed, and runs again with the workflow"),
+                            ("failed", "failed, until someone retries the workflow"),
+                            ("caught", "failed, and the workflow went on"),
+                            ("cancelled", "cancelled"),
+                            ("undone", "undone"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("result", models.TextField()),
+                ("error", models.TextField()),
+                ("has_undo", models.BooleanField()),
+                ("times_undone", models.IntegerField()),
+                ("started_at", models.BigIntegerField()),
+                ("finished_at", models.BigIntegerField(null=True)),
+                ("deadline", models.BigIntegerField(null=True)),
+                ("child_id", models.CharField(max_length=64, null=True)),
+                ("waiter_id", models.CharField(max_length=64, null=True)),
+                ("wake_at", models.BigIntegerField(db_index=True, null=True)),
+            ],
+            options={
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["child_id"], name="django_jobs_step_child")],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("workflow_id", "kind", "name", "number"), name="django_jobs_step_key"
+                    )
+                ],
+            },
+        ),
         TuneUntunedTables(),  # After the last CreateModel, so that new tables get their collation on MySQL.
         migrations.RunPython(drop_pattern_indexes, migrations.RunPython.noop),
         migrations.RunPython(convert_rows, migrations.RunPython.noop),

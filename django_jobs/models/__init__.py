@@ -11,6 +11,7 @@ from django_jobs.models.records import JobNote, JobRecord
 from django_jobs.models.schedules import ScheduleState
 from django_jobs.models.subjects import JobSubject
 from django_jobs.models.workers import Worker
+from django_jobs.models.workflows import WorkflowEvent, WorkflowStep
 
 __all__ = [
     "Attachment",
@@ -30,4 +31,6 @@ __all__ = [
     "Schedule",
     "ScheduleState",
     "Worker",
+    "WorkflowEvent",
+    "WorkflowStep",
 ]

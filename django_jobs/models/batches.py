@@ -1,7 +1,7 @@
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar, Self
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from asgiref.sync import sync_to_async
 from django.db import models
@@ -73,6 +73,10 @@ class Batch(JobsModel):
         """Return its failed members, including those of nested chains and batches."""
         return FailedJob.objects.filter(batch_id__in=self.with_descendants().values("id"))
 
+    def results(self) -> Iterator[Any]:
+        """Yield what each tracked member returned, in order. A member that has not succeeded gives None."""
+        return provided.results_of_flow(self)
+
     def add(self, jobs: Iterable[Member] | Member) -> int:
         """Add members and count them. Raises BatchFinished once it has finished or been cancelled."""
         return provided.add_to_flow(self, jobs)
@@ -80,6 +84,9 @@ class Batch(JobsModel):
     def cancel(self) -> bool:
         """Skip the members that have not started. Return False if the batch was finished or cancelled already."""
         return provided.cancel_flow(self)
+
+    async def aresults(self) -> list[Any]:
+        return await sync_to_async(lambda: list(self.results()))()
 
     async def aadd(self, jobs: Iterable[Member] | Member) -> int:
         return await sync_to_async(self.add)(jobs)

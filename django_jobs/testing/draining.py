@@ -7,7 +7,7 @@ from django_jobs.core import envelope
 from django_jobs.core.attempt import current_job
 from django_jobs.exceptions import JobInterrupted
 from django_jobs.execution.runner import Runner
-from django_jobs.lifecycle.features import sweep_features
+from django_jobs.lifecycle.features import next_sweep, sweep_features
 from django_jobs.lifecycle.outcome import Ending
 from django_jobs.testing.autocommit import FakeEnvironment
 from django_jobs.testing.memory_queue import MemoryQueue, QueuedMessage
@@ -18,6 +18,7 @@ class Drain:
 
     def __init__(self, store: MemoryQueue, known: set[str], max_runs: int, repeated: set[str] | None) -> None:
         self.environment = FakeEnvironment()
+        self.environment.replays_steps = repeated is not None
         self.runs = 0
         self._store, self._known, self._repeated = store, known, repeated
         self._max_runs = self._runs_left = max_runs
@@ -25,6 +26,11 @@ class Drain:
 
     def allow(self, job_ids: set[str]) -> None:
         self._known |= job_ids
+
+    def next_due(self) -> int | None:
+        """Return the time at which the next delayed job or sleeping workflow is due."""
+        times = self._store.next_due(), next_sweep() if self.environment.stores_failures else None
+        return min((time for time in times if time is not None), default=None)
 
     def run_due(self) -> None:
         __tracebackhide__ = True

@@ -63,7 +63,7 @@ class FakeQueue(Recorder):
         __tracebackhide__ = True
         with self._draining("drain", raises, max_runs) as drain:
             drain.run_due()
-            while wait and (due := self._store.next_due()) is not None:
+            while wait and (due := drain.next_due()) is not None:
                 self._move_to(due)
                 drain.run_due()
         return drain.runs
@@ -90,7 +90,7 @@ class FakeQueue(Recorder):
             def go_to(time: int) -> None:
                 while drain:
                     running.run_due()
-                    if (due := self._store.next_due()) is None or due > time:
+                    if (due := running.next_due()) is None or due > time:
                         break
                     self._move_to(due)
                 self._move_to(time)

@@ -28,7 +28,8 @@ def read_orders() -> Orders:
             markers[kind][key] = value
     restarts, pauses, cancels = markers.values()
     paused = frozenset(key.partition(" ")[::2] for key in pauses)
-    return Orders(restarts.pop("", 0), paused, frozenset(cancels), frozenset(restarts))
+    interrupted = frozenset(job_id for job_id, is_left_to_job in cancels.items() if not is_left_to_job)
+    return Orders(restarts.pop("", 0), paused, interrupted, frozenset(restarts))
 
 
 def request_restart(worker_id: str | None = None) -> None:

@@ -77,7 +77,7 @@ def _drain(may_fail):
     # Forked, so that executors have the page's jobs.
     call_command("queue_work", "--stop-when-empty", "--json", "--start-method=fork", stdout=output)
     outcomes = {line.get("outcome") for line in map(json.loads, output.getvalue().splitlines())}
-    assert may_fail or outcomes <= {None, "done", "released", "discarded"}, output.getvalue()
+    assert may_fail or outcomes <= {None, "done", "released", "parked", "discarded"}, output.getvalue()
 
 
 if __name__ == "__main__":

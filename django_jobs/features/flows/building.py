@@ -82,12 +82,19 @@ class Builder:
     def runs_inline(self) -> bool:
         return True in self._runs_inline
 
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._runs_inline)
+
     @classmethod
     def adding_to(cls, flow: Batch) -> "Builder":
         stored = codec.decode_named(json.loads(flow.options or "{}"), rows=False, code=True)
         adder, headers = running.get(None), {}
-        if adder and adder.header("schedule") and flow.id in (adder.header("flow") or {}).values():
-            headers["schedule"] = adder.header("schedule")  # The new members are part of the same scheduled run.
+        if adder and flow.id in (adder.header("flow") or {}).values():
+            # The new members are part of the same scheduled run, or of the same child of a workflow.
+            headers = {name: adder.header(name) for name in ("schedule", "child") if adder.header(name)}
+            if "child" in headers:
+                headers["track"] = True
         builder = cls(parse_options(stored, str(flow)), headers)
         jobs = JobRecord.objects.filter(batch_id=flow.id).exclude(connection="")
         builder._runs_inline = {get_driver(name).runs_inline for name in jobs.values_list("connection", flat=True)[:1]}

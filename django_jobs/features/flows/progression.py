@@ -106,7 +106,7 @@ def finish_flows(flows: Sequence[FlowState]) -> list[End]:
     own_ends = {flow.id: _end_of(flow) for flow in flows}
     ends = _queue_callbacks([flow for flow in flows if own_ends[flow.id].state == SUCCEEDED], THEN)
     ends += _queue_callbacks(flows, FINALLY)
-    return ends + [own_ends[flow.id] for flow in flows if flow.is_nested]
+    return ends + list(own_ends.values())  # A flow has a record only if it is nested, or the child of a workflow.
 
 
 def _end_of(flow: FlowState) -> End:

@@ -88,6 +88,10 @@ class WorkerEnvironment(Environment):
         self._is_armed = True
         self.cells[self.position] = NO_DEADLINE if timeout is None else -(monotonic() + timeout)
 
+    def restart_timeout(self) -> None:
+        if self._timeout is not None and self._is_armed and self._interruption is None:
+            self.cells[self.position] = -(monotonic() + self._timeout)
+
     def disarm(self) -> Interruption | None:
         self._is_armed = False
         self.cells[self.position] = -(monotonic() + ERROR_HANDLING_SECONDS)
