@@ -1,5 +1,6 @@
 """queue_work: connects the pool, the fetcher and maintenance. Its main thread runs no user code."""
 
+import gc
 import logging
 import math
 import os
@@ -108,6 +109,8 @@ class Supervisor:
             stack.callback(launcher.close)
             preload()  # Meanwhile, a clean fork server imports its libraries.
             self.driver.preload()
+            if self.owns_process:
+                gc.freeze()  # Claims cause full garbage collections, and each would scan the whole project.
             self.reporter.logging.attach_to_new_handlers()
             fetcher = Fetcher(self.driver, self.config.queues, self.config.sleep, selector.wake)
             maintenance = Maintenance(

@@ -70,7 +70,8 @@ class DatabaseDriver(DatabaseInspector, Driver):
         token = secrets.randbits(63)
         request = ClaimRequest(self.name, _ids_by_token(finished), queues, limit, token, self._lease_ms, ready_only)
         rows, next_due = retry_on_contention(lambda dialect: get_table(dialect).exchange(request))
-        messages = [Message(queues[row.position], row.envelope, Receipt(token, row), row.starts) for row in rows]
+        new = tuple.__new__  # Faster than Receipt().
+        messages = [Message(queues[row.position], row.envelope, new(Receipt, (token, row)), row.starts) for row in rows]
         return Claim(messages, None if next_due is None else max(0, next_due) / 1000)
 
     @staticmethod

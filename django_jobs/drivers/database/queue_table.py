@@ -222,7 +222,7 @@ class QueueTable:
         return column
 
     def fetch_claimed(self, cursor: CursorWrapper) -> list[ClaimedRow]:
-        return list(map(ClaimedRow._make, cursor.fetchall()))
+        return [tuple.__new__(ClaimedRow, row) for row in cursor.fetchall()]  # Faster than _make().
 
     def _next_due(self, connection: str, queues: Sequence[str]) -> int | None:
         """Return the milliseconds until one of the queues has a row to claim, or None if they are all empty."""

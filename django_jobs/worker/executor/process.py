@@ -1,5 +1,6 @@
 """An executor: the process that runs job code. Only its supervisor can stop it."""
 
+import gc
 import logging
 import os
 import socket
@@ -35,6 +36,7 @@ def serve(
     threads: dict[int, WorkerThread] = {}
     threading.Thread(target=_deliver_interrupts, args=(control, threads), name="jobs-control", daemon=True).start()
     signals.executor_started.send_robust(None)
+    gc.freeze()  # Otherwise each full garbage collection would scan the whole project.
     process = ProcessState()
     # Start no job until every thread exists. If one cannot start, the process dies and the job would be blamed.
     all_built = threading.Barrier(config.threads)
