@@ -32,8 +32,11 @@ class Kept(NamedTuple):
     veto: Outcome | None  # The job has started, unless it has a veto.
 
 
-def finish_and_keep(end: End, place: Place, worker: str) -> Kept | None:
-    """Finish a job, and start one of the jobs that this queues. Call it in a transaction."""
+def finish_and_keep(end: End, place: Place, worker: str, lender_id: str) -> Kept | None:
+    """Finish a job, and start one of the jobs that this queues. Call it in a transaction.
+
+    `lender_id` is the job whose envelope the store has for this message. Its record is not pruned while it is needed.
+    """
     taken: list[PendingJob] = []
 
     def keep(pending: PendingJob) -> bool:
@@ -50,7 +53,7 @@ def finish_and_keep(end: End, place: Place, worker: str) -> Kept | None:
     if not taken:
         return None
     job_id, body = taken[0].id, taken[0].message.body
-    records.update([end.id], successor_id=job_id)
+    records.update(sorted({end.id, lender_id}), successor_id=job_id)
     if not starting.records_start(taken[0].headers):
         return Kept(job_id, body, None)
     return Kept(job_id, body, starting.start(envelope.loads(body), [], worker, lambda: False)[job_id])

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 
 from django_jobs.db.access import store_now, transact, translate_errors
-from django_jobs.lifecycle.states import State
+from django_jobs.lifecycle.states import SENT, State
 from django_jobs.lifecycle.subjects import KEPT_FOR
 from django_jobs.models import Batch, FailedJob, JobNote, JobRecord, JobSubject
 from django_jobs.models.paging import PAGE
@@ -42,8 +42,10 @@ def _prune_subjects() -> int:
 
 
 def unneeded_records(records: QuerySet[JobRecord]) -> QuerySet[JobRecord]:
-    """Leave out the records of failed jobs, which a retry needs."""
-    return records.filter(~Exists(FailedJob.objects.filter(job_id=OuterRef("id"))))
+    """Leave out failed jobs, which a retry needs, and jobs whose message an unfinished job has borrowed."""
+    has_failed = Exists(FailedJob.objects.filter(job_id=OuterRef("id")))
+    has_lent_its_message = Exists(JobRecord.objects.filter(id=OuterRef("successor_id"), state__in=SENT))
+    return records.filter(~has_failed, ~has_lent_its_message)
 
 
 def is_needed(root_id: str) -> bool:

@@ -65,6 +65,10 @@ def start(current: Envelope, ahead: Sequence[Envelope], worker: str, may_start_a
     _mark_running(starting, worker)
     for decision in decisions:  # This comes after block(), because a rate limit unblocks its job with a delay.
         decision.on_start({job_id for job_id, veto in vetoes.items() if not veto})
+    for stored in envelopes:
+        # A postponed job frees its slots while it waits: the job that it waits for may need them.
+        if (veto := vetoes[stored["id"]]) and not veto.is_final:
+            _tell_features_of_put_back(stored)
     if (veto := vetoes[job_id]) and not veto.is_final:
         records.update([job_id], seen_at=FromNow(veto.delay))
     elif not veto and "errors" in current:  # A crash may have kept the last error from the record.
@@ -112,6 +116,11 @@ def _started_by(record: Record, worker: str) -> bool:
     return (record.last_start or "").partition(" ")[2] == worker
 
 
+def _tell_features_of_put_back(stored: Envelope) -> None:
+    for feature in () if header_problem(stored["features"]) else features_among(stored["features"]):
+        feature.on_put_back(stored)
+
+
 def put_back(stored: Envelope, outcome: Outcome, blocked_by: Block | None = None) -> Outcome:
     """Record that a job will run again. Return its outcome, which changes if the job was cancelled or blocks."""
     record = records.first(records.lock([stored["id"]]))
@@ -120,8 +129,7 @@ def put_back(stored: Envelope, outcome: Outcome, blocked_by: Block | None = None
     assert record is not None
     if record.state == RUNNING and cancel_requests.among([record.id]):
         return discarded(record.id, CANCELLED, REASON)
-    for feature in () if header_problem(stored["features"]) else features_among(stored["features"]):
-        feature.on_put_back(stored)
+    _tell_features_of_put_back(stored)
     if blocked_by and blocked_by.register():
         block(record, stored)
         return Outcome(Ending.BLOCKED, str(blocked_by))

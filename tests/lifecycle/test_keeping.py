@@ -10,6 +10,7 @@ from django_jobs.db.access import transact
 from django_jobs.lifecycle import records
 from django_jobs.lifecycle.keeping import Place, finish_all, finish_and_keep
 from django_jobs.lifecycle.outcome import End
+from django_jobs.lifecycle.pruning import prune_some
 from django_jobs.lifecycle.states import QUEUED, RUNNING, SUCCEEDED
 from django_jobs.models import FailedJob, JobRecord
 from tests.sample.jobs.basic import held, mark, nothing
@@ -25,7 +26,12 @@ def queued_ids():
 
 def finish_first(project):
     [job_id] = queued_ids()
-    return transact(lambda: finish_and_keep(End(job_id, SUCCEEDED), Place(project.driver.name, "default", 0), "me"))
+    return finish(project, job_id, lender_id=job_id)
+
+
+def finish(project, job_id, lender_id):
+    place = Place(project.driver.name, "default", 0)
+    return transact(lambda: finish_and_keep(End(job_id, SUCCEEDED), place, "me", lender_id))
 
 
 def round_trips(action):
@@ -97,6 +103,21 @@ def test_a_kept_waiter_has_started_and_has_no_message(project):
     assert kept.veto is None
     assert records.read([kept.id])[0].state == RUNNING
     assert project.stats().ready == 1
+
+
+@pytest.mark.stores("sqlite", "mariadb")
+def test_a_kept_waiter_is_rescued_after_the_jobs_before_it_are_due_to_be_pruned(project):
+    first, second, third = (nothing.options(concurrency=Concurrency(1)).dispatch(number) for number in range(3))
+    project.driver.exchange([], ["default"], 1)
+    finish(project, first.id, lender_id=first.id)
+    finish(project, second.id, lender_id=first.id)
+    JobRecord.objects.filter(state=SUCCEEDED).update(prune_at=0)
+
+    prune_some()
+    transact(lambda: finish_all([End(first.id, SUCCEEDED)]))  # The dead worker's message has come back.
+
+    [message] = project.driver.exchange([], ["default"], 1).messages
+    assert third.id in message.body
 
 
 @pytest.mark.stores("postgresql")

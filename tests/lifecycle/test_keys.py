@@ -3,7 +3,7 @@
 import pytest
 from django.core.management import CommandError, call_command
 
-from django_jobs import Debounce, Fail, RateLimit, Unique, batch, dispatch, job
+from django_jobs import Concurrency, Debounce, Fail, RateLimit, Release, Unique, batch, dispatch, job
 from django_jobs.models import Duplicate, FailedJob, Hold
 
 pytestmark = pytest.mark.django_db
@@ -27,6 +27,14 @@ def poll(left):
     saved.append(left)
     if left:
         poll.dispatch(left - 1)
+
+
+@job(unique=Unique(until="finished", key=lambda label: "relay"), concurrency=Concurrency(1))
+def relay(label):
+    saved.append(label)
+    if saved == ["first"]:
+        relay.dispatch("successor")
+        raise Release(1)
 
 
 unique = save.options(unique=Unique(key="document"))
@@ -122,6 +130,15 @@ def test_a_job_that_is_unique_until_finished_can_dispatch_its_successor(jobs):
     jobs.drain(wait=True)
 
     assert saved == [3, 2, 1, 0]
+
+
+def test_a_successor_does_not_keep_the_slot_that_its_dispatcher_needs(jobs):
+    relay.dispatch("first")
+
+    for _ in range(3):
+        jobs.travel(seconds=6, drain=True)
+
+    assert saved == ["first", "first", "successor"]
 
 
 def test_a_rate_limit_recovers_from_a_clock_that_was_set_back(jobs):

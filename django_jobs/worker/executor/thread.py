@@ -110,8 +110,9 @@ class WorkerThread:
     def _finish(self, report: Report, end: End, queue: str, body: str) -> Report:
         """Finish the job here, which is much faster than going through the supervisor and the queue."""
         place = Place(self.config.connection, queue, envelope.loads(body).get("priority", 0))
+        lender_id, _ = envelope.identify(self.environment.bodies[0])  # Only a job that is assigned alone may keep.
         try:
-            kept = transact(partial(finish_and_keep, end, place, worker_name(os.getpid())))
+            kept = transact(partial(finish_and_keep, end, place, worker_name(os.getpid()), lender_id))
         except Exception:
             self.environment.clean_up()
             return report  # The supervisor's completer tries again, and logs the error if it lasts.
