@@ -39,7 +39,7 @@ def check_database_version(databases: Iterable[str] | None = None, **kwargs: obj
 
 
 def check_mailers(**kwargs: object) -> list[CheckMessage]:
-    # From behind the lazy object, which on Django 6.1 would warn even projects that never set EMAIL_BACKEND.
+    # Bypass the lazy settings object. On Django 6.1, it warns about EMAIL_BACKEND even if the project never set it.
     given = vars(settings)["_wrapped"]
     if django.VERSION >= (6, 1) and hasattr(given, "MAILERS"):
         backends = {alias: config.get("BACKEND", "") for alias, config in given.MAILERS.items()}
@@ -47,7 +47,7 @@ def check_mailers(**kwargs: object) -> list[CheckMessage]:
         backends = {"default": given.EMAIL_BACKEND}
     problems: list[CheckMessage] = []
     for alias, path in backends.items():
-        if str(path).startswith("django_jobs."):  # Other backends are not this app's to judge, or to import.
+        if str(path).startswith("django_jobs."):  # Only this app's backends are imported and checked.
             from django_jobs.contrib.mail.mailers import follow
 
             try:
@@ -100,7 +100,7 @@ def _check_transactions() -> Iterator[CheckMessage]:
 
 
 def _check_carriers() -> Iterator[CheckMessage]:
-    """No default suits both kinds of carrier, so each must say whether it is part of unique and debounce keys."""
+    """Each carrier must say whether it is part of unique and debounce keys, because neither default is safe."""
     from django_jobs.core import registry
     from django_jobs.core.context import get_carriers
     from django_jobs.dispatching.route import default_route

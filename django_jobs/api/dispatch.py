@@ -64,7 +64,7 @@ async def adispatch(job: Any, /, *misplaced: object, **options: Unpack[Options])
 
 
 def dispatch_many(jobs: Iterable[Dispatchable], /, **options: Unpack[Options]) -> int:
-    """Queue any number of jobs in flat memory, and count them. Only a transaction makes it all or none."""
+    """Queue any number of jobs in constant memory, and count them. Use a transaction to queue all or none."""
     if not isinstance(jobs, Iterable):
         raise InvalidJob("dispatch_many() takes a list or other iterable of jobs. For one job, use dispatch().")
     router, locale = Router(parse_options(options, "dispatch_many()")), LocaleWatch()

@@ -36,7 +36,7 @@ class JobHistory:
 
     @property
     def job(self) -> BoundJob:
-        """With its arguments, read as a worker would. Raises UnknownJob if this process lacks its code."""
+        """The job with its decoded arguments. Raises UnknownJob if this process lacks the job's code."""
         arguments = codec.decode_named(stored_arguments(self._stored))
         arguments.pop(KEYWORDS, None)
         return BoundJob(loading.definition_of(self._stored), arguments)

@@ -31,7 +31,7 @@ def worker_name(pid: int) -> str:
 class Attempt:
     """One run of a job. current_job() returns it."""
 
-    additions = 0  # How often this run has done something that counts only if it succeeds, such as add a link.
+    additions = 0  # How many writes, such as new links, wait to be committed with this run's success.
     must_raise: Exception | None = None  # This error ends the run, even if the job catches it.
 
     def __init__(self, envelope: Envelope, connection: str, queue: str, environment: Environment) -> None:
@@ -54,17 +54,17 @@ class Attempt:
 
     @property
     def attempt(self) -> int:
-        """1 on the first try. Releases and crashes do not raise it."""
+        """The number of this try, from 1. Releases and crashes do not count."""
         return self.envelope.get("failures", 0) + 1
 
     @property
     def stopping(self) -> bool:
-        """Whether the worker has been asked to stop, so that a long job can wind up."""
+        """Whether the worker has been asked to stop, so that a long job can end early."""
         return self.environment.stopping
 
     @property
     def worker(self) -> str:
-        """The host and process that run it."""
+        """The host name and process id of the executor that runs the job."""
         return worker_name(os.getpid())
 
     @property
@@ -75,7 +75,7 @@ class Attempt:
 
     @property
     def batch(self) -> Batch | None:
-        """The nearest batch that the job is in, or the batch or chain that it is a callback of. Read afresh."""
+        """The job's innermost batch or, in a callback, the callback's batch or chain. Each use makes a query."""
         return provided.batch_of(self)
 
     @property
@@ -102,7 +102,7 @@ class Attempt:
     def walk(
         self, items: Iterable[T], *, name: str | None = None, key: Callable[[T], Any] | None = None
     ) -> Iterator[T]:
-        """Loop over a queryset or sequence, carrying on from the last checkpoint of an earlier run."""
+        """Loop over a queryset or sequence, continuing from the last checkpoint of an earlier run."""
         return provided.walk(self, items, name, key)
 
     def header(self, feature: str) -> Any:
@@ -137,5 +137,5 @@ def current_job() -> Attempt:
         return running.get()
     except LookupError:
         raise NoCurrentJob(
-            "current_job() works only while a job runs. To run one here and now, use dispatch_sync()."
+            "current_job() works only while a job runs. To run a job in this process, use dispatch_sync()."
         ) from None

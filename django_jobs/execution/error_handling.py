@@ -48,11 +48,11 @@ def store_unreadable(connection: str, queue: str, body: str, error: Exception) -
         has_record = bool(records.read([job_id]))
         job_id = job_id if has_record else sha256(body.encode(errors="replace")).hexdigest()[:32]
         record = errors.describe(error, 1)
-        is_news = store_failure(job_id, name, connection, queue, body, record, has_record=has_record, stored=stored)
+        is_new = store_failure(job_id, name, connection, queue, body, record, has_record=has_record, stored=stored)
     except Exception:
         logger.exception("Could not store an unreadable job from %s as failed. It stays queued.", queue)
         return Outcome(Ending.POSTPONED, "its failure could not be stored", delay=STORE_RETRY_DELAY)
-    if not is_news:
+    if not is_new:
         return ALREADY_ENDED
     logger.error("An unreadable job from %s is now failed job %s. %s", queue, job_id, error)
     return Outcome(Ending.FAILED, errors.type_name(error))
@@ -205,17 +205,17 @@ class ErrorHandler:
                 raise JobsError("The lease may have passed to another worker.")
             body = envelope.dumps(self.stored)
             place = attempt.id, attempt.name, attempt.connection, attempt.queue
-            is_news = True
+            is_new = True
             if self.run.environment.stores_failures:
-                is_news = store_failure(*place, body, record, has_record="features" in self.stored, stored=self.stored)
+                is_new = store_failure(*place, body, record, has_record="features" in self.stored, stored=self.stored)
         except Exception as problem:
             # The requeued envelope says that the job has failed, so the next worker only stores the failure.
             self.run.log(logging.WARNING, f"failed, and that could not be stored yet. {problem}", error)
             self.run.environment.clean_up()
             self.stored["verdict"] = Ending.FAILED
             return self._requeue(Ending.POSTPONED, "its failure could not be stored", STORE_RETRY_DELAY)
-        if not is_news:
-            self.run.log(logging.WARNING, "raised, and its outcome was stored already.", error)
+        if not is_new:
+            self.run.log(logging.WARNING, "raised an error, but another run has already stored its outcome.", error)
             return ALREADY_ENDED
         self.run.log(logging.ERROR, "failed.", error)
         self.run.call_failure_hooks(error)

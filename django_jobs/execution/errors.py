@@ -11,7 +11,7 @@ from django_jobs.core.envelope import UNSTORABLE, Envelope, ErrorRecord, timesta
 
 MESSAGE_LENGTH = 2000
 TRACEBACK_LENGTH = 16_000
-# With unlimited tries, the envelope must still have a bound.
+# These limit the size of the envelope of a job that has unlimited tries.
 TRACEBACKS_KEPT = 20
 ERRORS_KEPT = 500
 _OLD_MESSAGE_LENGTH = 200
@@ -19,7 +19,7 @@ _FRAMES_KEPT = 1000
 
 _OWN_CODE = f"{Path(__file__).parents[1]}{os.sep}"
 _LIBRARIES = (_OWN_CODE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
-_QUOTE_NO_VALUE = (
+_SAFE_TO_SHOW = (
     *(exceptions.JobTimeout, exceptions.JobInterrupted, exceptions.JobCrashed, exceptions.DeadlinePassed),
     *(exceptions.UnknownJob, exceptions.UnreadableEnvelope, exceptions.MissingModel, exceptions.NotMigrated),
     *(exceptions.TransactionLeftOpen, exceptions.TransactionBroken),
@@ -27,7 +27,7 @@ _QUOTE_NO_VALUE = (
 
 
 class _Frames(traceback.StackSummary):
-    """In an outage, every job fails at the same lines, and Python would parse each of them again to underline it."""
+    """Caches formatted frames. Python parses a line to underline it, which is slow when many jobs fail at once."""
 
     _texts: ClassVar[dict[object, str]] = {}
 
@@ -51,7 +51,7 @@ def type_name(error: BaseException) -> str:
 
 
 def leaves(error: BaseException) -> list[BaseException]:
-    """The error itself, or those in a group, such as asyncio.TaskGroup raises."""
+    """Return the errors in an exception group, or else a list of the one error."""
     if not isinstance(error, BaseExceptionGroup):
         return [error]
     return [leaf for each in error.exceptions for leaf in leaves(each)]
@@ -66,8 +66,8 @@ def drop_own_frames(error: BaseException) -> None:
 
 
 def without_message(error: BaseException) -> BaseException:
-    """A stand-in with the error's type name and frames, for an encrypted job: a message may quote an argument."""
-    if type(error) in _QUOTE_NO_VALUE:
+    """Return a copy of an encrypted job's error without its message, which might quote an argument."""
+    if type(error) in _SAFE_TO_SHOW:
         return type(error)(*error.args).with_traceback(error.__traceback__)
     kind = type(error)
     stand_in = type(kind.__name__, (Exception,), {"__module__": kind.__module__, "__qualname__": kind.__qualname__})

@@ -22,7 +22,7 @@ class _LostTheRace(Exception):
 class HandlerTransaction:
     def __init__(self, run: Run, finish_with: Callable[[Any], bool]) -> None:
         """`finish_with` takes the job's result and ends its record. It returns False if the job had ended already."""
-        self.outcome: Outcome | None = None  # This is set once the transaction has decided it.
+        self.outcome: Outcome | None = None  # This is set when the transaction commits, or finds the job ended.
         self._run = run
         self._finish_with = finish_with
         self._awaits_commit = False
@@ -32,7 +32,7 @@ class HandlerTransaction:
         try:
             with get_dialect().transaction(urgent=True, savepoint=True):
                 if not is_manual(connection):
-                    connection.on_commit(self._note_commit)  # It comes before the job's callbacks, which may raise.
+                    connection.on_commit(self._note_commit)  # This runs before the job's callbacks, which may raise.
                 is_in_handler = True
                 result = handler()
                 is_in_handler = False

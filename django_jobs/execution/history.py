@@ -5,8 +5,8 @@ class History(NamedTuple):
     """What is known about a message that has been delivered before."""
 
     unended_starts: int = 0
-    # The rest says how the job's last run ended, if this supervisor saw it. The job is then not run again at once:
-    # its retry policy is applied first.
+    # The fields below say how the job's last run ended, if this supervisor saw it end. The job's retry policy then
+    # decides whether it runs again.
     timed_out: bool = False
     death: str = ""
     ran_for: float = 0.0

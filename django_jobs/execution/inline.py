@@ -24,15 +24,15 @@ from django_jobs.lifecycle.transitions import finish
 MOST_RUNS = 100
 
 
-class _Line(threading.local):
+class _InlineQueue(threading.local):
     waiting: "deque[tuple[SyncDriver, Outgoing]] | None" = None
 
 
-_line = _Line()
+_inline_queue = _InlineQueue()
 
 
 def dispatch_sync(job: Dispatchable, /, **options: Unpack[Options]) -> Any:
-    """Run a job here and now, once, and give its result or raise its exception."""
+    """Run a job once in the caller's thread, and return its result or raise its exception."""
     bound = as_bound(job).with_options(parse_options(options, "dispatch_sync()"))
     route = route_for(bound)
     message = route.serialize(bound, new_id(), capture_locale(), runs_here=True)
@@ -52,24 +52,24 @@ class SyncDriver(NullDriver):
     in_process = runs_inline = True
 
     def push(self, messages: Sequence[Outgoing]) -> None:
-        # One after another and not one inside another, as a worker would, so that a long chain cannot overflow.
-        if _line.waiting is not None:
-            _line.waiting.extend((self, message) for message in messages)
+        # A job that another job dispatches runs after it, as on a worker. Nesting would overflow on a long chain.
+        if _inline_queue.waiting is not None:
+            _inline_queue.waiting.extend((self, message) for message in messages)
             return
-        _line.waiting = waiting = deque((self, message) for message in messages)
+        _inline_queue.waiting = waiting = deque((self, message) for message in messages)
         try:
             while waiting:
                 driver, message = waiting[0]
                 driver._run_to_the_end(Runner(driver.name, Environment()), message.queue, message.body)
                 waiting.popleft()
         except KeyboardInterrupt:
-            # No worker will come for them, so their keys and batches would stay as they are for good.
+            # Cancel the remaining jobs. No worker will run them, so their keys and batches would wait for ever.
             if ids := [identify(message.body)[0] for _, message in waiting if _has_record(message.body)]:
                 waiting.clear()
                 transact(partial(finish, [End(job_id, CANCELLED, "It was interrupted.") for job_id in ids]))
             raise
         finally:
-            _line.waiting = None
+            _inline_queue.waiting = None
 
     def _run_to_the_end(self, runner: Runner, queue: str, body: str) -> None:
         for _ in range(MOST_RUNS):

@@ -46,7 +46,7 @@ class Policy:
         self.middleware = tuple(map(_prepare, options["middleware"]))
 
     def retry_delay(self, stored: Envelope, attempt: int, error: BaseException, consult: Consult) -> float | None:
-        """Seconds until the try after this attempt, or None if there is none. `consult` runs the job's own code."""
+        """Return the seconds until the next try, or None if there is none. `consult` calls a backoff function."""
         tries = self.options["tries"]
         if isinstance(error, JobTimeout):
             is_retryable = not self.options["fail_on_timeout"]

@@ -87,7 +87,7 @@ class Runner:
         if raised is not None:
             if not (transaction and transaction.outcome):
                 return ErrorHandler(run).raised(raised)
-            run.log(logging.ERROR, "raised after its transaction had ended, which changes nothing.", raised)
+            run.log(logging.ERROR, "raised an error after its transaction had ended. Its outcome is unchanged.", raised)
         if transaction and transaction.outcome == ALREADY_ENDED:
             return ALREADY_ENDED
         if signals.job_succeeded.receivers:
@@ -95,7 +95,7 @@ class Runner:
         return recorded.succeeded() if recorded else SUCCESS
 
     def call(self, queue: str, body: str) -> Any:
-        """Run the job once, for a caller who takes its result or its exception."""
+        """Run the job once for dispatch_sync(), and return its result or raise its exception."""
         run = self._prepare(queue, body)
         try:
             result = run.handle()

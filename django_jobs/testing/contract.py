@@ -18,7 +18,7 @@ QUEUE = "default"
 def eventually(condition: Callable[[], T], timeout: float = 20) -> T:
     deadline = time.monotonic() + timeout
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
+        assert time.monotonic() < deadline, "the condition never became true"
         time.sleep(0.01)
     return result
 
@@ -140,10 +140,10 @@ class DriverContract:
 
     def test_a_renewed_lease_is_never_rescued(self, driver: Driver) -> None:
         push(driver, "a")
-        held = claim(driver)
+        reserved = claim(driver)
         until = time.monotonic() + 2 * driver.lease
         while time.monotonic() < until:
-            assert driver.renew(held) == []
+            assert driver.renew(reserved) == []
             assert driver.rescue([QUEUE]) == 0
             assert driver.stats(QUEUE) == (0, 0, 1)
             time.sleep(driver.lease / 10)
@@ -152,10 +152,10 @@ class DriverContract:
     def test_an_expired_lease_gets_one_more_chance(self, driver: Driver) -> None:
         require(driver.abilities.rescues, "rescue of its own")
         push(driver, "a")
-        held = claim(driver)
+        reserved = claim(driver)
         time.sleep(2 * driver.lease)  # An outage, in which no one could renew or rescue.
         assert driver.rescue([QUEUE]) == 0
-        assert driver.renew(held) == []
+        assert driver.renew(reserved) == []
 
     def test_a_former_owner_can_change_nothing(self, driver: Driver) -> None:
         push(driver, "a")
@@ -181,9 +181,9 @@ class DriverContract:
 
         def drain(_: int) -> list[str]:
             seen: list[str] = []
-            held: list[Message] = []
-            while held := driver.exchange(held, [QUEUE], 20).messages:
-                seen += bodies(held)
+            reserved: list[Message] = []
+            while reserved := driver.exchange(reserved, [QUEUE], 20).messages:
+                seen += bodies(reserved)
             connections.close_all()
             return seen
 
@@ -231,8 +231,8 @@ class DriverContract:
         assert bodies(claim(driver)) == ["d", "a", "b"]
 
     def test_waiting_messages_can_be_seen_and_cleared(self, driver: Driver) -> None:
-        push(driver, "held")
-        held = claim(driver)
+        push(driver, "reserved")
+        reserved = claim(driver)
         abilities = driver.abilities
         count = min(250, 2 * abilities.batch)
         ready, delayed = [f"r{n}" for n in range(count)], [f"d{n}" for n in range(count * abilities.clears_delayed)]
@@ -245,8 +245,8 @@ class DriverContract:
         if abilities.shows_messages:
             assert sorted(driver.peek(QUEUE)) == sorted(waiting)
             assert "r0" in driver.oldest([QUEUE])[QUEUE]
-        assert driver.renew(held) == []
+        assert driver.renew(reserved) == []
         assert driver.stats_many([QUEUE, "other"]) == {QUEUE: driver.stats(QUEUE), "other": (1, 0, 0)}
         assert driver.clear(QUEUE) == len(waiting)
         assert (driver.stats(QUEUE), driver.stats("other")) == ((0, 0, 1), (1, 0, 0))
-        assert driver.renew(held) == []
+        assert driver.renew(reserved) == []

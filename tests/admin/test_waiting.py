@@ -64,17 +64,17 @@ def test_pages_cover_ready_jobs_and_those_that_fell_due_with_no_worker_looking(p
 def test_jobs_in_no_queue_name_their_limit_or_chain(db, hand, journal):
     client, limited = superuser(), mark.options(concurrency=Concurrency(1, name="<b>api</b>"))
     limited.dispatch("first")
-    parked = limited.dispatch("parked")
+    blocked = limited.dispatch("blocked")
     dispatch(chain(mark.job("link"), mark.job("later"), name="steps"))
 
     by_limit, in_turn = (client.get(WAITING, {"state": state}) for state in ("limited", "turn"))
 
     assert "concurrency limit “<b>api</b>”: 1 at a time" in words(by_limit)
     assert "Waiting for its turn in “steps”" in words(in_turn)
-    press(by_limit, "Cancel for good", parked.id)
+    press(by_limit, "Cancel for good", blocked.id)
     press(in_turn, "Cancel for good")
     hand.drain()
-    assert "parked" not in journal.labels()
+    assert "blocked" not in journal.labels()
     assert "later" not in journal.labels()
 
 

@@ -170,7 +170,7 @@ def test_language_and_context_reach_later_links_and_callbacks(hand, journal, set
     with translation.override("fr"), TenantCarrier().restore("acme"):
         dispatch(chain(look.job(1), batch([look.job(2)], then=look.job(3)), finally_=look.job(4)))
     hand.drain()
-    assert [entry["surroundings"] for entry in journal.entries("ran")] == [["fr", "acme"]] * 4
+    assert [entry["context_seen"] for entry in journal.entries("ran")] == [["fr", "acme"]] * 4
 
 
 @pytest.mark.parametrize(

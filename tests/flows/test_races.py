@@ -61,7 +61,7 @@ def test_the_old_message_of_a_blocked_job_changes_nothing(project, journal, hand
     first = explode.options(concurrency=Concurrency(1, name="key", ordered=True), tries=2).dispatch("first")
     hand.finish(*hand.claim())  # Between its tries, it has the slot.
     [retry] = hand.claim()
-    flow = dispatch(batch([alone.options(delay=0.001).job("parked")]))
+    flow = dispatch(batch([alone.options(delay=0.001).job("blocked")]))
     [message] = wait_until(hand.claim)
     assert hand.run(message).ending == "parked"
 
@@ -74,7 +74,7 @@ def test_the_old_message_of_a_blocked_job_changes_nothing(project, journal, hand
     hand.finish(retry)
     hand.drain()
 
-    assert (journal.labels(), counts(flow)) == (["first", "first", "parked"], (1, 0, 0, 0))
+    assert (journal.labels(), counts(flow)) == (["first", "first", "blocked"], (1, 0, 0, 0))
     assert ([failed.job_id for failed in FailedJob.objects.all()], Hold.objects.count()) == ([first.id], 0)
 
 

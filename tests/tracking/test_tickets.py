@@ -88,9 +88,9 @@ def test_a_tight_loop_writes_little_and_ends_exact(db):
 def test_cancel_stops_waiting_parked_and_running_jobs_and_no_others(project, journal, flag):
     alone = held.options(track=True, concurrency=Concurrency(1))
     waiting = mark.options(track=True).dispatch()
-    running, parked, behind = map(alone.dispatch, ["running", "parked", "gate"])
+    running, blocked, behind = map(alone.dispatch, ["running", "blocked", "gate"])
     sibling = held.options(track=True).dispatch("gate")
-    assert (waiting.cancel(), parked.cancel()) == (True, True)
+    assert (waiting.cancel(), blocked.cancel()) == (True, True)
     project.worker(flag, 2)
     journal.wait_for("started", 2)
 
@@ -103,7 +103,7 @@ def test_cancel_stops_waiting_parked_and_running_jobs_and_no_others(project, jou
     project.wait_until_empty()
 
     assert (sorted(journal.labels("started")), journal.labels()) == (["gate", "gate", "running"], [])
-    assert {waiting.status, parked.status, running.status} == {"cancelled"}
+    assert {waiting.status, blocked.status, running.status} == {"cancelled"}
     assert [*Hold.objects.all(), *FailedJob.objects.all(), *Marker.objects.filter(kind="cancel")] == []
 
 

@@ -24,7 +24,7 @@ def test_nothing_is_left_from_the_last_job(project, journal):
 
     states = journal.entries("state")
     assert [entry["state"] for entry in states] == [[None, 0, False, True]] * 3
-    assert [(entry["surroundings"], entry["notes"]) for entry in states] == [(["en-us", "UTC", None], 0)] * 3
+    assert [(entry["context_seen"], entry["notes"]) for entry in states] == [(["en-us", "UTC", None], 0)] * 3
     assert {entry["cache"] for entry in states} == {journal.entries("messed")[0]["cache"]}
     assert FailedJob.objects.get().exception_type == "TransactionLeftOpen"
 
@@ -40,9 +40,9 @@ def test_language_time_zone_and_context_cover_the_job_and_its_hook(project, jour
 
     project.drain()
 
-    seen = [entry["surroundings"] for entry in journal.entries("ran") + journal.entries("hook")]
+    seen = [entry["context_seen"] for entry in journal.entries("ran") + journal.entries("hook")]
     assert seen == [["fr", "Europe/Paris", "acme"]] * 4
-    assert journal.entries("state")[0]["surroundings"] == ["en-us", "UTC", None]
+    assert journal.entries("state")[0]["context_seen"] == ["en-us", "UTC", None]
 
 
 @pytest.mark.stores("sqlite")

@@ -12,7 +12,7 @@ from django_jobs.features.flows.progression import cancel_members, seen_uncancel
 from django_jobs.lifecycle.transitions import finish
 from django_jobs.models import Batch, Marker
 
-# Quick members share one look at their batch for this many seconds.
+# A process caches for this many seconds that a flow is not cancelled, so quick members share one query.
 _TRUSTED_FOR = 0.02
 _FLOW_ID = re.compile(r'"(?:member|chain)":"([0-9a-f]{32})"')
 

@@ -94,7 +94,7 @@ def chain(
     catch: Member | None = None,
     finally_: Member | None = None,
 ) -> Flow:
-    """Run the links one after another, stopping at one that fails. Takes them as arguments, or as one iterable."""
+    """Run the links one after another, stopping at one that fails. Pass them as arguments, or as one iterable."""
     return Flow(links_of(links), True, str(name or ""), then, catch, finally_)
 
 
@@ -108,7 +108,7 @@ def batch(
     allow_failures: bool = False,
     cancel_on_failure: bool = False,
 ) -> Flow:
-    """Run the jobs side by side, and count how they end. Takes them as one iterable, or as arguments."""
+    """Run the jobs in parallel, and count how they end. Pass them as one iterable, or as arguments."""
     return Flow(
         links_of((jobs, *more)), False, str(name or ""), then, catch, finally_, allow_failures, cancel_on_failure
     )

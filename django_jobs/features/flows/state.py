@@ -40,7 +40,7 @@ class FlowState:
 
 
 def lock(ids: Collection[str]) -> list[FlowState]:
-    """Lock the outermost flows first. Ends travel outwards and cancels travel inwards, so they could deadlock."""
+    """Lock flows, root flows first. Otherwise a finish, which works outwards, could deadlock with a cancel."""
     flows = _lock(ids, " AND root_id = id")
     if nested := set(ids) - {flow.id for flow in flows}:
         _lock({row.root_id for row in query(f"SELECT root_id FROM {TABLE} WHERE id IN %s", list(nested))})

@@ -14,7 +14,7 @@ from django_jobs.models.paging import PAGE, pages_of_keys
 
 
 def clear_holds(holds: QuerySet[Hold]) -> int:
-    """No job is lost. A blocked job goes to its queue, and asks for a slot again when it starts."""
+    """Delete holds and count them. A blocked job goes to its queue, and asks for a slot again when it starts."""
     return sum(transact(partial(_clear, page), urgent=True) for page in pages_of_keys(holds, PAGE))
 
 

@@ -57,7 +57,7 @@ class DebounceFeature(Feature):
             key, wait = header["key"], header["wait"]
             if key not in bursts:
                 bursts[key] = _end_of_burst(key, now, header["max_wait"]) if header["max_wait"] else None
-            # A dispatch that is revived gets its old place in the order, so that it supersedes no later one.
+            # A duplicate that is dispatched again gets its old hold id, so that it supersedes no later dispatch.
             hold_id, until = header.pop("hold", None), bursts[key]
             pending.rewrite(max(pending.message.delay, wait if until is None else min(wait, (until - now) / 1000)))
             new.append(Hold(id=hold_id, kind=_DEBOUNCE, name=pending.name, key=key, job_id=pending.id, until=until))

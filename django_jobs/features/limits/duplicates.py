@@ -52,11 +52,11 @@ def _settle(ids: Sequence[str], cancelled_owners: set[str]) -> list[End]:
 
 
 def _dispatch(duplicates: Sequence[Duplicate]) -> list[End]:
-    """Each becomes a new job. Its batch or chain, if it had one, has already counted it as skipped."""
+    """Dispatch each duplicate as a new job outside any flow, since its flow has already counted it as skipped."""
     batches = Batch.objects.filter(id__in={duplicate.batch_id for duplicate in duplicates})
-    called_off = set(batches.filter(cancelled_at__isnull=False).values_list("id", flat=True))
+    cancelled = set(batches.filter(cancelled_at__isnull=False).values_list("id", flat=True))
     pending_jobs = []
-    for duplicate in (each for each in duplicates if each.batch_id not in called_off):
+    for duplicate in (each for each in duplicates if each.batch_id not in cancelled):
         stored = envelope.loads(duplicate.envelope)
         stored["id"] = new_id()
         stored.pop("round", None)

@@ -10,14 +10,17 @@ from django_jobs.models import Hold
 def key_maker(
     kind: Hold.Kind, definition: Definition, key: Key, name: str | None = None, *, is_secret: bool = False
 ) -> Callable[[BoundJob], str]:
-    """With no `key`, unique and debounce go by all the arguments, and the other limits by none."""
+    """Return a function that computes a job's key.
+
+    Without `key`, unique and debounce use all of the job's arguments, and the other limits use none.
+    """
     is_about_sameness = kind in (Hold.Kind.UNIQUE, Hold.Kind.DEBOUNCE)
     if key is None:
         select = dict if is_about_sameness else lambda arguments: None
     else:
         select = selector(key, list(definition.signature.parameters), definition.path)
     addressing = definition.addressing if is_about_sameness else ()
-    if name:  # Jobs that share it must agree on the key, whether or not they are encrypted.
+    if name:  # Jobs that share a named limit must get the same key, whether or not they are encrypted.
         is_secret = key is not None
     elif key is None and not is_about_sameness:
         is_secret = False
@@ -26,7 +29,7 @@ def key_maker(
         parts = {"key": select(definition.with_defaults(job.arguments))}
         parts.update((each, job.arguments[each]) for each in addressing)
         encoded = codec.encode_named(parts, definition.path, "limit")
-        # Two tenants' jobs are not duplicates. They do share a service's capacity.
+        # Two tenants' jobs are never duplicates of each other, but they share concurrency and rate limits.
         context = capture_context(for_a_key=True) if is_about_sameness else ""
         return digest(kind, name or definition.name, context, encoded=encoded, is_secret=is_secret)
 

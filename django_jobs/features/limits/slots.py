@@ -54,12 +54,12 @@ class Limiter(NamedTuple):
 
 
 def _limiters(header: Any) -> list[Limiter]:
-    """A concurrency limit comes before a rate limit."""
+    """Return a job's limits. Its concurrency limit comes before its rate limit."""
     return [Limiter(**each) for each in header]
 
 
 class SlotFeature(Feature):
-    name = "gates"
+    name = "gates"  # Stored envelopes use this name.
     records_start = True
 
     def header_builder(self, definition: Definition, options: OptionValues, connection: str) -> HeaderBuilder | None:
@@ -81,7 +81,7 @@ class SlotFeature(Feature):
         return not any(limiter["period"] or limiter["ordered"] for limiter in header)
 
     def before_queue(self, pending_jobs: Sequence[PendingJob]) -> None:
-        """This takes no lock, because it may run in a caller's long transaction."""
+        """Block the jobs whose key is full. This takes no lock, because a caller's transaction may be long."""
         firsts = [(pending, Limiter(**pending.headers[self.name][0])) for pending in pending_jobs]
         taken = _count_holds({limiter.key for _, limiter in firsts}, QUEUED, RUNNING)
         full_keys = set()
@@ -220,7 +220,7 @@ class _Start:
         pairs = [(job_id, limiter) for job_id, some in self._limiters.items() if job_id in started for limiter in some]
         self._set_state([(job_id, limiter) for job_id, limiter in pairs if not limiter.period], RUNNING)
         for job_id, limiter in (pair for pair in pairs if pair[1].period):
-            # The start outlasts its job, so it gets a hold of its own.
+            # A start still counts after its job has ended, so it gets a hold that belongs to no job.
             holds.delete(own.id for own in [self._own.get((job_id, limiter.key))] if own)
             self._windows[limiter.key].add_start(limiter.new_hold("", SPENT, 0))
             self._changed_keys.add(limiter.key)

@@ -65,7 +65,7 @@ class UniqueFeature(Feature):
                 pending.state, pending.duplicate_of = SKIPPED, owner
                 dropped.setdefault((owner, pending.batch_id), pending)
         if dropped:
-            # One duplicate from each batch is enough, since only its own batch's cancellation calls it off.
+            # One duplicate from each batch is enough, since a batch's duplicates are all cancelled together.
             kept = duplicates.kept_for([owner for owner, _ in dropped])
             duplicates.keep([_as_duplicate(pending) for key, pending in dropped.items() if key not in kept])
 
@@ -141,7 +141,7 @@ def _take_keys(claims: dict[str, PendingJob]) -> dict[str, str]:
 def _holds_that_take_duplicates(
     found: Sequence[HoldRow], claims: dict[str, PendingJob], now: int
 ) -> dict[str, HoldRow]:
-    """Return the oldest such hold of each key."""
+    """Return, for each key, the oldest hold that makes a new dispatch a duplicate."""
     starting = {hold.job_id for hold in found if hold.state == WAITING}
     dispatcher = attempt.id if (attempt := running.get(None)) else None
     live: dict[str, HoldRow] = {}

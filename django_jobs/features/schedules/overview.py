@@ -1,4 +1,4 @@
-"""The schedules, for people: a list, and a way to run one now."""
+"""Lists the schedules and runs one on demand, for the admin and the management commands."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,15 +16,15 @@ from django_jobs.models import ScheduleState
 
 @dataclass(frozen=True)
 class ScheduleSummary:
-    """Its times are in the schedule's own zone."""
+    """One row of the list of schedules. Its times are in the schedule's time zone."""
 
     name: str
     words: str
     origin: str
     last_run: datetime | None
-    last_id: str | None  # Of a job, chain or batch.
+    last_id: str | None  # The id of the last run's job, chain or batch.
     last_status: RunStatus | None
-    next_run: datetime | None  # In the past if it is waiting for a worker.
+    next_run: datetime | None  # This is in the past if no worker has dispatched the run yet.
 
 
 def list_schedules() -> list[ScheduleSummary]:
@@ -50,7 +50,7 @@ def _summary(plan: Plan, origin: str, state: ScheduleState | None, now: int) -> 
 
 
 def run_now(name: str) -> str | None:
-    """Dispatch an extra run, and give its id. None if it may not overlap the last one, which has not ended."""
+    """Dispatch an extra run and return its id, or None if it would overlap the last run."""
     by_name = {each.name: each for each in declared}
     if name not in by_name:
         raise InvalidSchedule(f"No schedule is named {name!r}. {parsing.suggestion(name, by_name) if by_name else ''}")

@@ -17,14 +17,14 @@ from django_jobs.models import ScheduleState
 
 logger = logging.getLogger("django_jobs.worker")
 
-ON_TIME = 10_000  # A slot that is no later than this has not been missed.
+ON_TIME = 10_000  # A slot counts as missed once it is this many milliseconds late.
 _SHORTEST_TERM = 6
 _KEEP_CONNECTION_FOR = 1500
 _FORMER_TIMINGS_KEPT = 20
 
 
 def due_slot(plan: Plan, done_until: int, now: int) -> int | None:
-    """The next slot if that is on time. After a gap, only the latest, and only within the window."""
+    """Return the slot to dispatch now, if any. Of several missed slots, only the latest within catch_up runs."""
     slot = plan.timing.next_after(done_until)
     if slot is None or slot > now:
         return None
@@ -39,7 +39,7 @@ class Scheduler:
         self._look_at = 0.0
         self._ahead_of_clock: list[tuple[Plan, ScheduleState]] = []
         self._began_at: int | None = None
-        # A timing stays in force for this long after the last worker that has it has looked.
+        # A stored timing expires after this many milliseconds, unless a worker with that timing renews it.
         self._term = round(max(get_settings().lease, _SHORTEST_TERM) * 1000)
 
     def tick(self) -> bool:
@@ -96,7 +96,7 @@ class Scheduler:
         next_at = plan.timing.next_after(done_until)
 
         def claim() -> str | None:
-            """Gives the reason if this worker had the slot, and let it pass."""
+            """Claim the slot and dispatch its run. If this worker skips the run, return the reason."""
             if not _unchanged(state).update(done_until=done_until, next_at=next_at):
                 return None
             if slot is None:
@@ -109,14 +109,18 @@ class Scheduler:
         return next_at
 
     def _take_over(self, plan: Plan, state: ScheduleState, now: int) -> bool:
-        """A timing never seen before is the newer code's. A former one returns only once its successor has gone."""
+        """Store this worker's timing in place of another, and return False if it is too early for that.
+
+        A new timing comes from a deploy, and applies at once. A former timing may come from a worker with old code,
+        so it applies only after the stored timing has expired.
+        """
         timing, former = digest(plan.timing.identity), state.former_timings.split()
         done_until = now
         if timing in former:
             if now - state.seen_at < self._term:
                 return False
-            done_until = max(self._began_at or now, now - self._term)  # It had to wait to be sure.
-        # A slot that both timings have must not fall between them.
+            done_until = max(self._began_at or now, now - self._term)  # Keep the slots that passed meanwhile.
+        # If the next slot belongs to both timings, the change must not skip it.
         if state.next_at is not None and plan.timing.next_after(state.next_at - 1) == state.next_at:
             done_until = min(done_until, state.next_at - 1)
         done_until = max(done_until, state.done_until)
@@ -134,7 +138,7 @@ class Scheduler:
 def _rewound(plan: Plan, state: ScheduleState, now: int) -> dict[str, int | None]:
     """Return the changes that a schedule needs if the database's clock was set back, or else nothing."""
     changes: dict[str, int | None] = {"seen_at": now} if state.seen_at > now + ON_TIME else {}
-    # A step of less than one period is waited out, so that a daily job does not run twice.
+    # If the clock went back by less than one period, wait for it, so that a daily job does not run twice.
     if state.done_until > now + ON_TIME and _is_in_force(plan, state):
         repeated = list(islice(plan.timing.between(now, state.done_until), 2))
         if len(repeated) == 2:
@@ -143,7 +147,7 @@ def _rewound(plan: Plan, state: ScheduleState, now: int) -> dict[str, int | None
 
 
 def _rewind(schedules: list[tuple[Plan, ScheduleState]], now: int) -> None:
-    """`now` must be read after the states, or another worker's progress would look like a step of the clock."""
+    """Move schedules back with the clock. Read `now` after the states, which other workers may be advancing."""
     for plan, state in schedules:
         if not (changes := _rewound(plan, state, now)):
             continue

@@ -30,9 +30,9 @@ def as_datetime(slot: int) -> datetime:
 
 
 class Timing(ABC):
-    """Building one raises ValueError with the cause and the fix."""
+    """The run times of a schedule. A subclass raises ValueError if it is given an invalid timing."""
 
-    identity: str  # Equal for timings that are written alike.
+    identity: str  # Workers compare this to tell whether a deploy has changed the timing.
 
     @property
     @abstractmethod
@@ -40,7 +40,7 @@ class Timing(ABC):
 
     @abstractmethod
     def after(self, start: int) -> Iterator[int]:
-        """The slots later than `start`, in order."""
+        """Yield the slots later than `start`, in order."""
 
     def next_after(self, start: int) -> int | None:
         return next(self.after(start), None)
@@ -49,7 +49,7 @@ class Timing(ABC):
         return takewhile(lambda slot: slot <= end, self.after(start))
 
     def latest(self, start: int, end: int) -> int | None:
-        """The last slot between them. It looks back in growing steps, since the gap may be years of minutes."""
+        """Return the last slot after `start`, up to `end`. Search from the end, since the gap may be years long."""
         reach = 1000
         while (slot := max(self.between(max(start, end - reach), end), default=None)) is None and end - reach > start:
             reach *= 4
@@ -57,7 +57,7 @@ class Timing(ABC):
 
 
 class Interval(Timing):
-    """Counted from the epoch, so that every worker agrees without asking."""
+    """A fixed interval. It is counted from the epoch, so every worker computes the same slots."""
 
     def __init__(self, every: object) -> None:
         try:
@@ -82,7 +82,7 @@ class Cron(Timing):
         from cronsim import CronSim, CronSimError
 
         fields = _SHORTHANDS.get(str(line).strip().lower(), str(line)).upper().split()
-        # A sixth field is seconds, first in some crons and last in others.
+        # A sixth field for seconds is refused, because some crons put it first and others last.
         if len(fields) != 5:
             raise ValueError(
                 f"cron={line!r} must have five fields (minute, hour, day of month, month, day of week), "
@@ -95,7 +95,9 @@ class Cron(Timing):
         try:
             CronSim(self._line, _EPOCH)
         except CronSimError as error:
-            raise ValueError(f"cron={line!r} is not a cron line: {error}. Nine every day is '0 9 * * *'.") from None
+            raise ValueError(
+                f"cron={line!r} is not a cron line: {error}. For example, '0 9 * * *' runs every day at 09:00."
+            ) from None
 
     @property
     def words(self) -> str:
@@ -103,6 +105,6 @@ class Cron(Timing):
 
     def after(self, start: int) -> Iterator[int]:
         for moment in self._simulate(self._line, as_datetime(start).astimezone(self._zone)):
-            # From inside a repeated hour cronsim gives a past time, and from a skipped one the same time twice.
+            # Around a daylight saving change, cronsim can return a past time, or the same time twice.
             if (slot := as_slot(moment)) > start:
                 yield (start := slot)

@@ -1,4 +1,4 @@
-"""report_progress(), which others can see at once."""
+"""Stores what report_progress() reports, outside the job's transaction, so that others see it at once."""
 
 import logging
 import math
@@ -19,7 +19,7 @@ from django_jobs.features.tracking.notes import write_note
 
 logger = logging.getLogger("django_jobs.job")
 
-# So that a tight loop may call it, reports past this allowance are written only if they move it by a hundredth.
+# Reports are rate limited, so that a tight loop stays fast. A report that changes the percentage is always written.
 _BURST = 20
 _PER_SECOND = 10
 _MESSAGE_LENGTH = 1000
@@ -55,7 +55,7 @@ class Reporter(RunHook):
         self._latest = self._shown = Progress(0, None, "")
         self._committed: Progress | None = None
         self._allowance, self._counted_at = float(_BURST), monotonic()
-        self._aside: ThreadPoolExecutor | None = None
+        self._writer: ThreadPoolExecutor | None = None
 
     def report(self, progress: Progress) -> None:
         self._latest, now = progress, monotonic()
@@ -69,9 +69,9 @@ class Reporter(RunHook):
         self._publish()
 
     def close(self) -> None:
-        if self._aside:
-            self._aside.submit(connections.close_all)
-            self._aside.shutdown()
+        if self._writer:
+            self._writer.submit(connections.close_all)
+            self._writer.shutdown()
         if self._latest != self._committed:
             self._write()
 
@@ -83,9 +83,9 @@ class Reporter(RunHook):
         if is_in_transaction and not has_row_locks:
             return
         if is_in_transaction or is_async:
-            # Another thread has another connection, and may use the ORM.
-            self._aside = self._aside or ThreadPoolExecutor(1, "jobs-progress")
-            self._aside.submit(self._write).result()
+            # Write from another thread, which is outside both the job's transaction and its event loop.
+            self._writer = self._writer or ThreadPoolExecutor(1, "jobs-progress")
+            self._writer.submit(self._write).result()
         else:
             self._write()
 

@@ -23,8 +23,8 @@ def step(label):
 @job
 def look(label):
     batch, error = current_job().batch, current_job().error
-    surroundings = [translation.get_language(), TenantCarrier().capture()]
-    record("ran", label=label, batch=batch and batch.name, error=error and str(error), surroundings=surroundings)
+    context_seen = [translation.get_language(), TenantCarrier().capture()]
+    record("ran", label=label, batch=batch and batch.name, error=error and str(error), context_seen=context_seen)
 
 
 @job

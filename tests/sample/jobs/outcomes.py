@@ -33,7 +33,7 @@ class TenantCarrier:
             tenant.reset(token)
 
 
-def surroundings():
+def context_seen():
     return [translation.get_language(), timezone.get_current_timezone_name(), tenant.get()]
 
 
@@ -49,7 +49,7 @@ class Scripted(Job, backoff=0):
 
     def handle(self):
         step = self.steps[min(runs_so_far(), len(self.steps) - 1)]
-        record("ran", label=step, attempt=current_job().attempt, surroundings=surroundings())
+        record("ran", label=step, attempt=current_job().attempt, context_seen=context_seen())
         errors = {
             "raise": ValueError("no luck"),
             "key": KeyError("k"),
@@ -63,7 +63,7 @@ class Scripted(Job, backoff=0):
             raise errors[step]
 
     def failed(self, error):
-        record("hook", error=type(error).__name__, surroundings=surroundings())
+        record("hook", error=type(error).__name__, context_seen=context_seen())
 
 
 @job
@@ -89,7 +89,7 @@ def turn_autocommit_off():
 @job(tries=1)
 def inspect_state():
     state = [leftover.get(), len(connection.queries), connection.in_atomic_block, connection.get_autocommit()]
-    record("state", state=state, surroundings=surroundings(), notes=Note.objects.count(), cache=id(caches["default"]))
+    record("state", state=state, context_seen=context_seen(), notes=Note.objects.count(), cache=id(caches["default"]))
 
 
 @job(tries=1)
@@ -103,7 +103,7 @@ def read_then_write(note):
 @job(tries=1)
 async def use_async_orm(text):
     await Note.objects.acreate(text=text)
-    record("ran", label=text, loop=id(asyncio.get_running_loop()), surroundings=surroundings())
+    record("ran", label=text, loop=id(asyncio.get_running_loop()), context_seen=context_seen())
 
 
 @job(tries=1)
