@@ -9,20 +9,20 @@ T = TypeVar("T")
 
 
 class Environment:
-    """Where a job runs. This one is the caller's own thread: it enforces no limit and closes no connection."""
+    """Where a job runs. This base class is the caller's own thread, which has no timeout and closes no connection."""
 
     is_callers_thread = True
-    is_in_a_worker = False  # Of the whole process, so also for a job that another job runs inline.
+    is_in_a_worker = False  # This describes the process, so it is also true for a job that another job runs inline.
     stores_failures = True  # False only in a test that has no database.
     replays_steps = False  # True if a test wants a workflow to run again from the top after each step.
-    # For each job of this batch that was started ahead of time: None, or the outcome that keeps it from running.
+    # For each assigned job that was started ahead of time: None, or the outcome that keeps it from running.
     started_ahead: dict[str, Any] | None = None
 
     def note_start_ahead(self) -> None:
-        """Tell the supervisor that it must undo the start of any job of this batch that it takes back."""
+        """Tell the supervisor that it must undo the start of any assigned job that it takes back."""
 
     def upcoming(self) -> list[str]:
-        """The envelopes that may still start here after the present one, in a moment or not at all."""
+        """Return the envelopes that this thread will run next, unless the supervisor takes them back."""
         return []
 
     @property
@@ -35,37 +35,37 @@ class Environment:
         return 0
 
     def holds_lease(self) -> bool:
-        """Whether the job is certainly still ours, so that its outcome may be stored."""
+        """Whether this worker certainly still has the job's lease, and so may store its outcome."""
         return True
 
     def with_deadline(self, step: Callable[..., T], *args: Any) -> T:
-        """Make a call to the store, ahead of the job's code, that takes no time unless the store is silent."""
+        """Make a quick query before the job's code runs. A worker gives up if the store does not answer."""
         return step(*args)
 
     def arm(self, timeout: float | None) -> None:
-        """Job code begins, and may be interrupted."""
+        """Start the timeout. From now on, the job's code may be interrupted."""
 
     def restart_timeout(self) -> None:
         """Let the job's timeout count from now."""
 
     def disarm(self) -> Interruption | None:
-        """Job code is over. Gives the interruption that was meant for it, whether or not it was caught."""
+        """Stop the timeout. Return the job's interruption, if it had one, even if the job caught it."""
         return None
 
     def require_uninterrupted(self) -> None:
-        """Raise an interruption that the job has swallowed."""
+        """If the job was interrupted and caught the interruption, raise it again."""
 
     def time_used(self) -> float:
-        """The share of the job's timeout that has passed."""
+        """Return the fraction of the job's timeout that has passed."""
         return 0.0
 
     def clean_up(self) -> bool:
-        """Leave usable connections. True if an atomic block was still open."""
+        """Make the database connections usable again. Return True if an atomic block was still open."""
         return False
 
     def run_async(self, function: Callable[[], Awaitable[Any]]) -> Any:
         return async_to_sync(function)()
 
     def off_loop(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Call the synchronous rest of a job, which async middleware is waiting for."""
+        """Call the synchronous code that async middleware awaits through call_next()."""
         return function(*args, **kwargs)

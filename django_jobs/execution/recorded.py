@@ -55,7 +55,7 @@ class RecordedRun:
         return self._or_postponed(check)
 
     def start(self, known_names: Collection[str]) -> Outcome | None:
-        """Return the outcome if the job must not run now. Jobs with `known_names` may start ahead together with it."""
+        """Start the job, or return its veto. The thread's next jobs start too, if `known_names` has their names."""
         veto = self._or_postponed(partial(self._start, known_names))
         return veto and self._announced(veto)
 

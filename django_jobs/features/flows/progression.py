@@ -23,7 +23,7 @@ from django_jobs.models.paging import PAGE, pages
 
 MEMBER, CATCH, THEN, FINALLY = JobRecord.Role
 
-# When this process last saw each flow uncancelled. cancelling.is_cancelled() keeps it.
+# When this process last saw each flow uncancelled. cancelling.is_cancelled() uses this as its cache.
 seen_uncancelled: dict[str, float] = {}
 
 
@@ -68,7 +68,7 @@ def _advance(flows: Sequence[FlowState], ended: Mapping[str, Sequence[Record]]) 
 
 
 def _update_error(flow: FlowState, ended: Sequence[Record]) -> None:
-    """Keep the error of the first member that is still failed. An error outlasts its retry until a member succeeds."""
+    """Store the first failed member's error. After a retry, clear it when a member succeeds and none is failed."""
     if flow.failed:
         return
     error = next((member.outcome for member in ended if member.state == FAILED), "")
@@ -145,7 +145,7 @@ def _queue_next_links(chains: Sequence[FlowState]) -> list[End]:
 
 
 def _queue_callbacks(flows: Sequence[FlowState], role: int) -> list[End]:
-    """A callback leaves the pending state only once, so it runs once however often its flow finishes."""
+    """Queue the pending callbacks of this role. A flow that finishes again after a retry does not repeat them."""
     if not flows:
         return []
     select = f"SELECT id FROM {records.TABLE} WHERE batch_id IN %s AND role = {role} AND state = {PENDING}"
