@@ -76,6 +76,7 @@ def test_brokers_that_are_down_show_as_down_and_are_asked_side_by_side(db, setti
 def test_more_rows_mean_capped_figures_and_no_more_queries(project, monkeypatch):
     monkeypatch.setattr(status, "HIGH_CAP", 100)
     monkeypatch.setattr(status, "LOW_CAP", 10)
+    monkeypatch.setattr("django_jobs.db.prepared.PREPARE_AFTER", -1)
     client = superuser()
 
     def queries_with(more):

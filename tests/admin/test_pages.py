@@ -11,6 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from django_jobs.admin.pages import COUNT_CAP
 from django_jobs.core import envelope
 from django_jobs.core.codec.references import _sign
+from django_jobs.lifecycle.retrying import Retried
 from django_jobs.models import FailedJob, QueuedJob
 from tests.sample.factories import NoteFactory, UserFactory
 from tests.sample.jobs.basic import mark
@@ -192,7 +193,7 @@ def test_atomic_requests_does_not_make_a_retry_one_transaction(project, monkeypa
 
     def retry_failed(rows, progress):
         seen.append(connection.in_atomic_block)
-        return 1
+        return Retried(1)
 
     monkeypatch.setattr("django_jobs.operations.failed.retry_failed", retry_failed)
 

@@ -147,11 +147,11 @@ def test_bad_options_are_a_check_error(options, cause):
     assert cause in error.msg
 
 
-SLOW_TO_UNMARK = """
+SLOW_TO_UNDO = """
 import time
-from django_jobs.dispatching import starts
-unmark = starts.unmark
-starts.unmark = lambda *arguments: (time.sleep(0.1), unmark(*arguments))
+from django_jobs.worker import completer
+undo_start = completer.undo_start
+completer.undo_start = lambda *arguments: (time.sleep(0.1), undo_start(*arguments))
 """
 
 
@@ -163,7 +163,7 @@ def test_tasks_that_a_slow_one_held_up_are_not_overtaken(project, tasks, journal
             if number % 100 == 99:
                 nap.dispatch(0.12)
 
-    project.drain(settings=project.with_module(SLOW_TO_UNMARK))
+    project.drain(settings=project.with_module(SLOW_TO_UNDO))
 
     assert journal.labels() == list(range(400))
 

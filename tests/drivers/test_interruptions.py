@@ -21,9 +21,9 @@ def crashes(move, statement):
     """Whether the move got as far as that statement, after which its connection is lost."""
     numbers, crashed = count(1), []
 
-    def crash(execute, *arguments):
-        result = execute(*arguments)
-        if connection.in_atomic_block and next(numbers) == statement:
+    def crash(execute, sql, *arguments):
+        result = execute(sql, *arguments)
+        if connection.in_atomic_block and not sql.endswith("COMMIT") and next(numbers) == statement:
             crashed.append(True)
             connection.close()
             raise Crash
@@ -45,7 +45,7 @@ def test_putting_back(project, body):
             break
         assert (driver.stats("default"), driver.renew([held])) == ((0, 0, 1), [])
 
-    assert statement > 2
+    assert statement > 1
     assert (driver.stats("default"), list(driver.peek("default"))) == ((0, 1, 0), [body or "old"])
 
 

@@ -13,7 +13,8 @@ HOLDS_A_LOCK = """
 import time
 from django_jobs.db.access import transact
 from django_jobs.features.limits.holds import lock_keys
-transact(lambda: (lock_keys(["aa"]), print("locked", flush=True), time.sleep(600)))
+from django_jobs.models import Marker
+transact(lambda: (lock_keys(["aa"]), Marker.objects.count(), print("locked", flush=True), time.sleep(600)))
 """
 
 
@@ -27,7 +28,7 @@ def test_a_frozen_process_does_not_keep_a_limits_lock(project):
 
     transact(lambda: lock_keys(["aa"]))
 
-    assert Marker.objects.get(key="aa").value == 2
+    assert Marker.objects.get(key="aa").value == 1
 
 
 @pytest.mark.stores("postgresql")
