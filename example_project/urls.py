@@ -11,6 +11,7 @@ sign_in = LoginView.as_view(template_name="board/sign_in.html", next_page="impor
 urlpatterns = [
     path("", views.listings, name="listings"),
     path("post/", views.post_listing, name="post"),
+    path("post/paid/", views.post_paid_listing, name="post_paid"),
     path("sign-up/", views.sign_up, name="sign-up"),
     path("sign-in/", sign_in, name="sign-in"),
     path("sign-out/", LogoutView.as_view(next_page="listings"), name="sign-out"),

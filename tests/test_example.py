@@ -77,7 +77,7 @@ def test_the_tour_shows_each_kind_of_outcome(demo):
     tour = demo()
     assert tour.wait(100) == 0, tour.stdout + tour.stderr
     outcomes = re.findall(r"worker \| \S+ \S+ (\w+) +\w{32}", tour.stdout)
-    assert re.fullmatch("done done (retrying )+done failed done( done){7}", " ".join(outcomes))
+    assert re.fullmatch("done done (retrying )+done failed done( done){7}( parked done){2}", " ".join(outcomes))
     for result in ("Desarrollador de Python", "Hello ada", "Hello grace", "Python-Entwickler"):
         assert result in tour.stdout
     assert re.findall(r"\w+_photo|discard_drafts", tour.stdout) == [
@@ -88,6 +88,8 @@ def test_the_tour_shows_each_kind_of_outcome(demo):
     ]
     for result in ("WEBP of 1200 x 800", "100%: 2 of 3 imported, 1 failed", "Line 3: The company is empty"):
         assert result in tour.stdout
+    assert "published. Steps: charge, moderated, publish. Payment: $49.00." in tour.stdout
+    assert "refunded. Steps: charge, moderated, refund. Payment: $49.00, refunded." in tour.stdout
 
 
 def test_the_served_site_runs_its_jobs_and_stops_cleanly(demo, tmp_path):

@@ -15,7 +15,7 @@ from functools import partial
 from typing import assert_type
 
 from django_jobs import Job, Ticket, adispatch, current_job, dispatch, dispatch_many, dispatch_sync, job
-from django_jobs import batch, chain
+from django_jobs import Workflow, batch, chain, workflow
 from django_jobs.models import Batch
 
 class Translate(Job, tries=5, backoff=[1, 5]):
@@ -64,6 +64,26 @@ async def view() -> None:
     await Translate.adispatch(1)
     await ping.adispatch(1)  # wrong
     await Translate.adispatch("1")  # wrong
+
+@workflow(queue="orders")
+def fulfil(flow: Workflow, order: int) -> None:
+    assert_type(flow.step("greet", lambda: welcome(order), undo=lambda text: text.upper()), str)
+    flow.run("both", chain(welcome.job(order), Crawl()))
+    flow.step("greet", welcome)  # wrong
+    flow.start("greet", welcome)  # wrong
+
+@workflow
+async def fetch(flow: Workflow) -> None:
+    async def count() -> int:
+        return 1
+
+    assert_type(await flow.astep("count", count), int)
+    assert_type(await flow.astep("greet", lambda: welcome(1)), str)
+
+assert_type(fulfil.dispatch(1), Ticket)
+fetch.options(priority=1).dispatch()
+fulfil.dispatch("1")  # wrong
+workflow(plain)  # wrong
 
 Translate("1")  # wrong
 Translate.dispatch()  # wrong

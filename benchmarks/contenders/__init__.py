@@ -24,6 +24,8 @@ An adapter has the rest only if a row needs it:
     with_options(job, ...)       the job with a `queue`, or with a `delay` until a datetime
     dispatch_chain(job, numbers)
     dispatch_batch(job, numbers, last), whose callback records the number `last`
+    declare_workflow             the decorator for a function that takes `flow`, with step(), wait_for() and sleep()
+    dispatch_workflow(workflow, *arguments), which returns an id for send_event(id)
 
 Likewise, `declare()` takes only those options of benchmarks/project/tasks.py that its rows need, and the dispatch
 functions take more arguments for the job only where its rows pass some.

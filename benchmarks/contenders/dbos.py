@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from django.conf import settings as project_settings
@@ -114,3 +115,27 @@ def dispatch_many(job, numbers):
 
 def dispatch_chain(job, numbers):
     client().enqueue(_options(f"{job.name}_chain"), list(numbers))
+
+
+@functools.cache
+def _flow():
+    from dbos import DBOS
+
+    step = DBOS.step(name="step")(lambda function: function())
+    return SimpleNamespace(step=lambda name, function: step(function), wait_for=DBOS.recv)
+
+
+def declare_workflow(function):
+    from dbos import DBOS
+
+    flow = _flow()
+    DBOS.workflow(name=function.__name__)(lambda *arguments: function(flow, *arguments))
+    return function.__name__
+
+
+def dispatch_workflow(name, *arguments):
+    return client().enqueue(_options(name), *arguments).get_workflow_id()
+
+
+def send_event(workflow_id):
+    client().send(workflow_id, 1, "event")

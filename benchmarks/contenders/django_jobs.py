@@ -16,7 +16,15 @@ _RECORDED = {"one_key": 2000, "many_keys": 4000, "unique": 4000, "rate_empty": 4
 _LOADS = {"query": 4500, "model_argument": 4500, "large_arguments": 2000, "retries": 4000, "due_together": 20_000}
 RATES = {
     "redis": {"drain": 100_000, "bulk": 120_000, "single": 15_000, **_RECORDED, **_LOADS},
-    "postgres": {"drain": 60_000, "bulk": 100_000, "single": 5000, "tasks": 5000, **_RECORDED, **_LOADS},
+    "postgres": {
+        "drain": 60_000,
+        "bulk": 100_000,
+        "single": 5000,
+        "tasks": 5000,
+        "workflow_steps": 4000,
+        **_RECORDED,
+        **_LOADS,
+    },
     "sqlite": {"drain": 60_000, **_RECORDED},
     "mariadb": {"drain": 25_000, "bulk": 50_000, "single": 5000, **_RECORDED},
     "beanstalkd": {"drain": 20_000},
@@ -96,3 +104,19 @@ def dispatch_batch(job, numbers, last):
     from django_jobs import batch, dispatch
 
     dispatch(batch(map(job.job, numbers), then=job.job(last)))
+
+
+def declare_workflow(function):
+    from django_jobs import workflow
+
+    return workflow(function)
+
+
+def dispatch_workflow(workflow, *arguments):
+    return workflow.dispatch(*arguments).id
+
+
+def send_event(workflow_id):
+    from django_jobs import Ticket
+
+    Ticket(workflow_id).send("event", 1)

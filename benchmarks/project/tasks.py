@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 from django.conf import settings
 
@@ -101,6 +102,24 @@ if WORK == "site":
     @adapter.declare(uses_orm=True, key=lambda number: f"account{number % 101}")
     def update_in_turn(number, customer):
         _update(number, customer)
+
+
+if WORK.startswith("workflow"):
+
+    @adapter.declare_workflow
+    def steps(flow, start, stop):
+        for number in range(start, stop):
+            flow.step("record", partial(tally.record, number))
+
+    @adapter.declare_workflow
+    def listen(flow, number):
+        flow.step("before", partial(tally.record, number))
+        flow.wait_for("event")
+        flow.step("after", partial(tally.record, number + 1))
+
+    @adapter.declare_workflow
+    def hibernate(flow):
+        flow.sleep("winter", 86400)
 
 
 def _update(number, customer):

@@ -16,6 +16,7 @@ from django_jobs.core.risks import unaccepted
 from django_jobs.db.access import translate_errors
 from django_jobs.drivers.base import Driver
 from django_jobs.exceptions import JobsError, StoreUnavailable
+from django_jobs.features.workflows.checking import require_loadable
 from django_jobs.models import JobRecord, QueuedJob
 from django_jobs.models.paging import pages_of_keys
 from django_jobs.operations.queues import queued_connections, stores_of
@@ -83,7 +84,7 @@ def _read_store(found: Audit, store: Driver, queues: Sequence[str], progress: Pr
 
 
 def _read_records(found: Audit, connection: str, queues: Sequence[str], progress: Progress) -> None:
-    """Later links, callbacks and jobs that a limit holds are in no queue."""
+    """Later links, callbacks, suspended workflows and jobs that a limit holds are in no queue."""
     waiting = JobRecord.objects.filter(
         connection=connection, state__in=(JobRecord.State.PENDING, JobRecord.State.BLOCKED)
     )
@@ -107,6 +108,8 @@ def _why_unloadable(body: str) -> str | None:
         require_carriers(stored.get("context", {}))
         if "options" in stored:
             parse_options(codec.decode_named(stored["options"], rows=False, code=True), stored["job"])
+        if "workflow" in stored.get("features", {}):
+            require_loadable(stored["features"]["workflow"].get("undoes", stored["id"]))
     except JobsError as error:
         return str(error)
     except Exception as error:  # The project's code raised it. Omit its message, which may quote an argument.

@@ -6,8 +6,8 @@ from django.db import transaction
 
 from django_jobs import batch, dispatch
 from example_project.board import spreadsheets
-from example_project.board.jobs import Translate, import_row, publish_photo, send_welcome
-from example_project.board.models import Import, ImportRow, Language, Listing
+from example_project.board.jobs import Translate, import_row, publish_photo, sell_listing, send_welcome
+from example_project.board.models import Import, ImportRow, Language, Listing, PaidListing
 from example_project.board.uploads import BoundedFileField, PhotoField
 
 
@@ -48,6 +48,20 @@ class ListingForm(forms.ModelForm):
         if self.cleaned_data["photo"]:
             publish_photo(listing, self.cleaned_data["photo"])
         return listing
+
+
+class PaidListingForm(forms.ModelForm):
+    class Meta:
+        model = PaidListing
+        fields = ["title", "company", "description"]
+        widgets = ListingForm.Meta.widgets
+
+    @transaction.atomic
+    def submit(self) -> PaidListing:
+        order = self.save()
+        order.workflow_id = sell_listing.dispatch(order).id
+        order.save(update_fields=["workflow_id"])
+        return order
 
 
 class ImportForm(forms.Form):

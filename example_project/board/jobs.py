@@ -1,3 +1,4 @@
+from datetime import timedelta
 from uuid import UUID
 
 from django.contrib.auth.models import User
@@ -6,11 +7,11 @@ from django.core.files.base import ContentFile, File
 from django.core.files.storage import storages
 from django.core.mail import send_mail
 
-from django_jobs import Fail, Job, chain, dispatch, job, schedule
+from django_jobs import Fail, Job, WaitTimedOut, Workflow, chain, dispatch, job, schedule, workflow
 from django_jobs.models import Batch
-from example_project.board import photos
+from example_project.board import payments, photos
 from example_project.board.glossary import Glossary
-from example_project.board.models import ImportRow, Language, Listing, Photo
+from example_project.board.models import ImportRow, Language, Listing, PaidListing, Photo
 from example_project.board.rows import listing_from
 
 
@@ -86,6 +87,21 @@ def import_row(row: ImportRow) -> None:
         # A result for the file's owner, not a failed job: no retry would mend it, and it has no place in a log.
         row.error = " ".join(error.messages)
     row.save(update_fields=["imported", "error"])
+
+
+@workflow
+def sell_listing(flow: Workflow, order: PaidListing) -> str:
+    # The undo runs if a later step fails for good, or if someone cancels the workflow.
+    payment = flow.step("charge", lambda: payments.charge(4900, flow.idempotency_key), undo=payments.refund)
+    try:
+        is_approved = flow.wait_for("moderated", timeout=timedelta(days=3))
+    except WaitTimedOut:
+        is_approved = False
+    if not is_approved:
+        flow.step("refund", lambda: payments.refund(payment))
+        return "refunded"
+    flow.step("publish", order.publish, atomic=True)
+    return "published"
 
 
 schedule("clearsessions", cron="0 3 * * *")

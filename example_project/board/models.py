@@ -26,6 +26,30 @@ class Listing(models.Model):
         return self.title
 
 
+class PaidListing(models.Model):
+    """An order for a listing. Its workflow publishes it once it is paid for and a moderator has approved it."""
+
+    title = models.CharField(max_length=120)
+    company = models.CharField(max_length=120)
+    description = models.TextField(max_length=2000)
+    workflow_id = models.CharField(max_length=32, editable=False)
+
+    def __str__(self) -> str:
+        return self.title
+
+    def publish(self) -> int:
+        return Listing.objects.create(title=self.title, company=self.company, description=self.description).pk
+
+
+class Payment(models.Model):
+    idempotency_key = models.CharField(max_length=32, unique=True)
+    cents = models.PositiveIntegerField()
+    refunded = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return f"${self.cents / 100:.2f}{', refunded' if self.refunded else ''}"
+
+
 class Translation(models.Model):
     listing = models.ForeignKey(Listing, models.CASCADE, related_name="translations")
     language = models.CharField(max_length=2, choices=Language)

@@ -15,7 +15,7 @@ from django_jobs import Fail
 from django_jobs.models import FailedJob
 from django_jobs.testing import fake
 from example_project.board import jobs
-from example_project.board.models import Import, Language, Listing, Photo, Term
+from example_project.board.models import Import, Language, Listing, PaidListing, Payment, Photo, Term
 
 ACCOUNT = {"username": "ada", "email": "ada@example.com", "password1": "a phrase", "password2": "a phrase"}
 LISTING = {"title": "Python developer", "company": "Example", "description": "Remote work", "language": "fr"}
@@ -79,6 +79,34 @@ class ListingTests(TestCase):
         self.queue.drain()
         self.assertEqual(Image.open(Photo.objects.get().image).format, "WEBP")
         self.assertEqual(storages["drafts"].listdir(""), ([], []))
+
+
+@fake(twice=True)
+class PaidListingTests(TestCase):
+    def setUp(self):
+        self.client.post("/post/paid/", LISTING)
+        self.queue.drain()
+
+    def moderate(self, action):
+        self.client.force_login(User.objects.create_superuser("grace"))
+        self.client.post(
+            "/admin/board/paidlisting/", {"action": action, "_selected_action": PaidListing.objects.get().pk}
+        )
+        self.queue.drain()
+
+    def test_an_approved_listing_is_charged_for_and_published_once(self):
+        self.moderate("approve")
+        self.assertFalse(Payment.objects.get().refunded)
+        self.assertEqual(Listing.objects.get().title, "Python developer")
+
+    def test_a_rejected_listing_is_refunded(self):
+        self.moderate("reject")
+        self.assertTrue(Payment.objects.get().refunded)
+        self.assertFalse(Listing.objects.exists())
+
+    def test_a_listing_that_no_moderator_looks_at_is_refunded(self):
+        self.queue.travel(days=3, drain=True)
+        self.assertTrue(Payment.objects.get().refunded)
 
 
 class ImportTests(TestCase):

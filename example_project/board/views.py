@@ -13,7 +13,7 @@ from django.views.decorators.cache import never_cache
 from django_jobs.contrib.events import emit
 from django_jobs.contrib.mail import queue_mail
 from django_jobs.contrib.notifications.models import StoredNotification
-from example_project.board.forms import ImportForm, ListingForm, SignUpForm
+from example_project.board.forms import ImportForm, ListingForm, PaidListingForm, SignUpForm
 from example_project.board.listeners import ListingPosted
 from example_project.board.models import Listing
 
@@ -45,6 +45,17 @@ def post_listing(request: HttpRequest) -> HttpResponse:
         return render(request, "board/form.html", {"form": form, "title": "Post a listing"})
     emit(ListingPosted(form.submit()))
     messages.success(request, "Posted. Its translation is queued: reload to see it.")
+    return redirect("listings")
+
+
+def post_paid_listing(request: HttpRequest) -> HttpResponse:
+    form = _form(request, PaidListingForm)
+    if not form.is_valid():
+        return render(request, "board/form.html", {"form": form, "title": "Post a paid listing"})
+    form.submit()
+    messages.success(
+        request, "Ordered. It waits for a moderator: approve or reject it in the admin, under Paid listings."
+    )
     return redirect("listings")
 
 

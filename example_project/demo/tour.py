@@ -16,10 +16,11 @@ from django.core.management import call_command
 from django.core.management.base import CommandError
 from PIL import Image
 
+from django_jobs import Ticket
 from django_jobs.models import FailedJob
-from example_project.board.forms import ImportForm, ListingForm, SignUpForm
+from example_project.board.forms import ImportForm, ListingForm, PaidListingForm, SignUpForm
 from example_project.board.jobs import publish_photo
-from example_project.board.models import Language, Listing, Term
+from example_project.board.models import Language, Listing, Payment, Term
 from example_project.demo.stage import ROOT, running, set_up
 
 _START = "import django; django.setup(); from example_project.demo import tour; tour.run()"
@@ -38,7 +39,7 @@ def run() -> None:
     set_up()
     with running("queue_work", "--max-time", "90", stdout=subprocess.PIPE) as worker:
         _follow(worker.stdout, "Working")
-        for number, scene in enumerate((_success, _delay, _retry, _failure, _chain, _batch), 1):
+        for number, scene in enumerate((_success, _delay, _retry, _failure, _chain, _batch, _workflow), 1):
             print(f"\n{number}. {scene.__doc__}")
             scene(worker.stdout)
     print("\nThat is all. To use the site and the admin yourself: bin/demo --serve")
@@ -106,6 +107,20 @@ def _batch(output: Iterable[str]) -> None:
     _say("{percent}%: {imported} of {total} imported, {failed} failed.".format_map(source.progress()))
     for row in source.failed_rows(finished=True):
         _say(f"{row}: {row.error}")
+
+
+def _workflow(output: Iterable[str]) -> None:
+    """A workflow: a paid listing is charged for, waits for a moderator, and is published or refunded."""
+    for title, is_approved in (("Head chef", True), ("Get rich quick", False)):
+        order = PaidListingForm({"title": title, "company": "Example Ltd", "description": "Full time."}).submit()
+        _say(f"Ordered {title!r}.")
+        _follow(output, "parked")
+        _say(f"It holds no worker while it waits. A moderator {'approves' if is_approved else 'rejects'} it.")
+        ticket = Ticket(order.workflow_id)
+        ticket.send("moderated", is_approved)
+        _follow(output, "done")
+        result, steps = ticket.wait(10), ", ".join(step.name for step in ticket.steps)
+        _say(f"It was {result}. Steps: {steps}. Payment: {Payment.objects.latest('id')}.")
 
 
 def _post(language: Language) -> Listing:

@@ -1,14 +1,28 @@
 from contextlib import suppress
 from datetime import timedelta
+from enum import Enum
 
 import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from django_jobs import Concurrency, Ticket, WaitTimedOut, batch, chain, current_job, dispatch, dispatch_sync, workflow
+from django_jobs import (
+    Concurrency,
+    Debounce,
+    RateLimit,
+    Ticket,
+    WaitTimedOut,
+    batch,
+    chain,
+    current_job,
+    dispatch,
+    dispatch_sync,
+    workflow,
+)
 from django_jobs.exceptions import InvalidJob, InvalidWorkflow, NotTracked, WorkflowEnded
 from django_jobs.features.workflows import replay, waking
 from django_jobs.models import FailedJob, WorkflowEvent, WorkflowStep
+from django_jobs.operations.audit import audit
 from django_jobs.testing import fake
 from tests.sample.jobs.workflows import act, async_order, child, order, script, scripted, step
 from tests.sample.models import Note
@@ -308,3 +322,37 @@ def test_a_link_reads_the_previous_result_also_after_a_prepend(queue):
     flow = dispatch(chain(map(scripted.job, "abcd")))
     queue.drain()
     assert list(flow.results())[-1] == "abBxcCxd"
+
+
+class Colour(Enum):
+    RED = 1
+
+
+@pytest.mark.parametrize(
+    "store_it",
+    [lambda flow: flow.step("paint", lambda: Colour.RED), lambda flow: flow.map("paint", [child.job("a", Colour.RED)])],
+)
+def test_the_check_finds_a_result_that_the_new_code_cannot_decode(queue, start, monkeypatch, store_it):
+    start(lambda flow: (store_it(flow), flow.sleep("dry", 60)))
+    queue.drain()
+    assert not audit().problems
+    monkeypatch.delitem(globals(), "Colour")
+    [problem] = audit().problems
+    assert "step 'paint' cannot be loaded" in problem.reason
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"unique": True},
+        {"debounce": Debounce(5)},
+        {"rate_limit": RateLimit(1, per=60)},
+        {"concurrency": Concurrency(1, ordered=True)},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_limited_workflow_wakes(queue, start, journal, options):
+    ticket = start(lambda flow: [step(flow, "a"), flow.sleep("nap", 1), flow.run("b", child.job("b"))], **options)
+    queue.drain(wait=True)
+    assert ticket.status == "succeeded"
+    assert journal.labels() == ["a", "b"]
