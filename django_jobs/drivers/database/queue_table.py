@@ -152,8 +152,8 @@ class QueueTable:
         due_at, delay = (f"{self.dialect.now} + {due_in}", f"{due_in}, ") if due_in else ("0", "")
         self.dialect.kept_cursor().execute(
             f"INSERT INTO {self.target(bool(due_in))} "
-            f"VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, {token or 'NULL'}, {delay}%s)",
-            [connection, queue, envelope],
+            f"VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, {'%s' if token else 'NULL'}, {delay}%s)",
+            [connection, queue, token, envelope] if token else [connection, queue, envelope],
         )
 
     def insert_many(self, connection: str, groups: Sequence[NewRows]) -> None:
