@@ -8,6 +8,7 @@ class Order(models.Model):
     workload = models.CharField(max_length=20)
     size = models.IntegerField()
     balance = models.IntegerField(default=0)
+    workflow_id = models.CharField(max_length=64, default="")
 
     def __str__(self):
         return self.id
@@ -18,3 +19,13 @@ class Order(models.Model):
     @property
     def keys(self):
         return [self.key(index) for index in range(self.size)]
+
+
+class Entry(models.Model):
+    """A row that a workflow's atomic step or undo writes. Nothing but the step keeps it from being written twice."""
+
+    order = models.ForeignKey(Order, models.CASCADE)
+    text = models.TextField()
+
+    def __str__(self):
+        return self.text

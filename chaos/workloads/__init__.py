@@ -1,5 +1,6 @@
-from chaos.workloads import atomic, flows, guilty, limits, plain
+from chaos.workloads import atomic, flows, guilty, limits, plain, workflows
 
 _PLAIN = [plain.Bulk(), plain.Single(), plain.Long(), plain.Retried(), plain.Writes()]
-_ALL = [*_PLAIN, *guilty.GUILTY, flows.Batches(), flows.Chains(), *limits.LIMITS, atomic.Deposits()]
+_FLOWS = [flows.Batches(), flows.Chains(), workflows.Workflows()]
+_ALL = [*_PLAIN, *guilty.GUILTY, *_FLOWS, *limits.LIMITS, atomic.Deposits()]
 WORKLOADS = {workload.name: workload for workload in _ALL}
