@@ -7,6 +7,7 @@ from django.db.models.functions import Concat
 
 from django_jobs.core import envelope
 from django_jobs.core.envelope import Envelope
+from django_jobs.exceptions import Suspended
 from django_jobs.lifecycle import cancel_requests, records
 from django_jobs.lifecycle.cancelling import REASON
 from django_jobs.lifecycle.features import Decision, by_feature, features_among, header_problem
@@ -20,7 +21,7 @@ from django_jobs.models import JobRecord
 Vetoes = dict[str, Outcome | None]
 
 
-class Block(BaseException):
+class Block(Suspended):
     """A feature raises this in a running job, to make the job wait outside the queue until unblock().
 
     `register` runs with the job's record locked, and stores what the job waits for. It returns False if that has

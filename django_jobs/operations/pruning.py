@@ -10,9 +10,10 @@ from django.utils import timezone
 
 from django_jobs.conf import get_settings
 from django_jobs.db.access import store_now, transact
-from django_jobs.lifecycle.pruning import is_needed, prune_from_tree, unneeded_records
+from django_jobs.lifecycle.pruning import delete_records, is_needed, prune_from_tree, prune_notes, unneeded_records
 from django_jobs.lifecycle.transitions import SHORT_RETENTION
-from django_jobs.models import Batch, JobNote, JobRecord, Worker
+from django_jobs.models import Batch, JobRecord, Worker
+from django_jobs.models.paging import PAGE, pages_of_keys
 from django_jobs.operations.failed import Selection
 from django_jobs.operations.tables import Progress, delete_in_chunks
 
@@ -55,8 +56,13 @@ def _old_records(age: float) -> QuerySet[JobRecord]:
 
 
 def _delete_records(records: QuerySet[JobRecord], progress: Progress) -> int:
-    delete_in_chunks(JobNote.objects.filter(prune_at__lte=store_now()))
-    return delete_in_chunks(records, progress)
+    while prune_notes():
+        pass
+    deleted = 0
+    for ids in pages_of_keys(records, PAGE):
+        deleted += delete_records(records.filter(id__in=ids))
+        progress(len(ids))
+    return deleted
 
 
 PRUNABLE = [

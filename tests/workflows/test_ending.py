@@ -3,11 +3,13 @@
 from contextlib import suppress
 
 import pytest
+from django.core.management import call_command
 
-from django_jobs import Ticket, WaitTimedOut, batch, chain
+from django_jobs import Ticket, WaitTimedOut, batch, chain, current_job, dispatch
 from django_jobs.exceptions import InvalidWorkflow, JobFailed
+from django_jobs.lifecycle.pruning import prune_some
 from django_jobs.lifecycle.retrying import retry_failed
-from django_jobs.models import FailedJob
+from django_jobs.models import Batch, FailedJob, JobNote, JobRecord, WorkflowEvent, WorkflowStep
 from tests.sample.jobs.workflows import act, child, script, scripted, step, undoable
 
 CHILD_FAILS = (ValueError, JobFailed)
@@ -71,7 +73,7 @@ def test_a_cancel_ends_the_children_before_it_undoes(queue, start, journal):
     ticket = start(body)
     queue.drain()
     assert ticket.cancel()
-    queue.drain(wait=True)
+    queue.drain()
     assert journal.labels() == ["charge", "undo charge"]
     assert ticket.status == "cancelled"
     assert "waiting" not in [each.status for each in ticket.steps]
@@ -166,3 +168,67 @@ def test_a_workflow_waits_for_a_child_whose_result_it_does_not_read(queue, start
     assert ticket.status == "waiting"
     queue.drain(wait=True)
     assert ticket.status == "succeeded"
+
+
+@pytest.mark.parametrize("prune", [prune_some, lambda: call_command("queue_prune")], ids=["worker", "command"])
+def test_steps_are_pruned_with_their_workflow_and_not_before(queue, start, prune):
+    def body(flow):
+        return [flow.run("one", child.job("a", 1)), flow.map("many", [child.job("b", 2)]), flow.wait_for("go")]
+
+    def prune_later():
+        queue.travel(days=400)
+        for _ in range(5):
+            prune()
+
+    ticket = start(body)
+    queue.drain()
+    prune_later()
+    ticket.send("go", 3)
+    ticket.send("unused")
+    queue.drain()
+    assert ticket.result == [1, [2], 3]
+    prune_later()
+    for _ in range(5):
+        prune_some()
+    assert [model for model in (WorkflowStep, WorkflowEvent, JobRecord, Batch) if model.objects.exists()] == []
+
+
+def test_a_map_that_failed_long_ago_can_be_resumed(queue, start, broken):
+    broken.add("a")
+    ticket = start(lambda flow: flow.map("all", [child.job("a", 1)]))
+    queue.drain(raises=CHILD_FAILS)
+    broken.clear()
+    queue.travel(days=20)
+    prune_some()
+    retry_failed(FailedJob.objects.all())
+    queue.drain()
+    assert ticket.result == [1]
+
+
+def test_a_checkpoint_lasts_as_long_as_its_workflow(queue, start):
+    ticket = start(lambda flow: (flow.step("loop", lambda: list(current_job().walk([1]))), flow.wait_for("go")))
+    queue.drain()
+    queue.travel(days=40)
+    prune_some()
+    assert JobNote.objects.exists()
+    ticket.cancel()
+    queue.travel(days=2)
+    prune_some()
+    assert not JobNote.objects.exists()
+
+
+def test_a_member_whose_batch_is_cancelled_during_a_step_does_not_stay_suspended(queue, journal):
+    script["member"] = lambda flow: (undoable(flow, "a"), current_job().batch and whole.cancel(), flow.wait_for("go"))
+    whole = dispatch(batch([scripted.job("member")]))
+    queue.drain()
+    whole.refresh_from_db()
+    assert whole.finished
+    assert journal.labels() == ["a", "undo a"]
+
+
+def test_a_wait_that_a_deploy_removed_does_not_show_as_waiting(queue, start):
+    ticket = start(lambda flow: flow.sleep("nap", 60))
+    queue.drain()
+    script["main"] = lambda flow: None
+    queue.drain(wait=True)
+    assert statuses(ticket) == [("sleep", "nap", "cancelled")]

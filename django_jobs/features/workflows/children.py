@@ -5,11 +5,13 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from django.db.models import QuerySet
+
 from django_jobs import signals
 from django_jobs.core import envelope
 from django_jobs.core.context import capture_locale
 from django_jobs.core.definition import as_bound
-from django_jobs.db.access import get_dialect, translate_errors
+from django_jobs.db.access import get_dialect, store_now, translate_errors
 from django_jobs.dispatching.pending import PendingJob
 from django_jobs.dispatching.route import new_id, route_for
 from django_jobs.drivers import get_driver
@@ -25,13 +27,13 @@ from django_jobs.features.workflows.replay import Overtaken, Replay
 from django_jobs.features.workflows.steps import CHILD, FAILED, FLOW, SUCCEEDED, WAITING, Step
 from django_jobs.lifecycle import records, states
 from django_jobs.lifecycle.announcing import announce_dispatched
-from django_jobs.lifecycle.cancelling import cancel
+from django_jobs.lifecycle.cancelling import REASON, cancel
 from django_jobs.lifecycle.features import Feature, FollowUp
 from django_jobs.lifecycle.outcome import End
 from django_jobs.lifecycle.records import Record
 from django_jobs.lifecycle.retrying import retry_failed
 from django_jobs.lifecycle.transitions import create, finish
-from django_jobs.models import Batch, FailedJob
+from django_jobs.models import Batch, FailedJob, JobRecord
 
 # The id of the workflow that is retrying its own children. Nobody else may.
 _resuming: ContextVar[str | None] = ContextVar("django_jobs.resuming", default=None)
@@ -94,8 +96,7 @@ def _launch(replay: Replay, step: Step, flow: Flow) -> Step:
     builder = Builder(_options(replay), _headers(replay))
     batch = builder.new_batch(flow, has_turn=True)
     started = _write_step(replay, step, batch.id)
-    # The flow gets a record, as a nested one has, so that its end reaches on_finish().
-    create([PendingJob(batch.id, str(batch), "", Outgoing("", ""), {"child": replay.workflow_id})])
+    _create_record_of_flow(started)
     ends = write_rows(builder.flow(flow, batch))
     if builder.has_jobs:
         _require_same_kind_of_driver(replay, builder.runs_inline)
@@ -103,7 +104,12 @@ def _launch(replay: Replay, step: Step, flow: Flow) -> Step:
     return started
 
 
-def _failed_jobs(step: Step) -> Any:
+def _create_record_of_flow(step: Step) -> None:
+    """A child flow gets a record, as a nested one has, so that its end reaches on_finish()."""
+    create([PendingJob(step.child_id or "", step.name, "", Outgoing("", ""), {"child": step.workflow_id})])
+
+
+def _failed_jobs(step: Step) -> QuerySet[FailedJob]:
     if not step.child_id:
         return FailedJob.objects.none()
     batch = Batch.objects.filter(id=step.child_id).first() if step.kind == FLOW else None
@@ -115,7 +121,9 @@ def _can_resume(step: Step) -> bool:
     return step.kind == CHILD or Batch.objects.filter(id=step.child_id, cancelled_at=None).exists()
 
 
-def _resume(step: Step, failed: Any) -> None:
+def _resume(step: Step, failed: QuerySet[FailedJob]) -> None:
+    if step.kind == FLOW and not records.lock([step.child_id or ""]):  # It has been pruned since the flow failed.
+        _create_record_of_flow(step)
     previous = _resuming.set(step.workflow_id)
     try:
         refused = retry_failed(failed).refused
@@ -152,9 +160,22 @@ def cancel_all(waiting: Sequence[Step]) -> list[End]:
     for step in waiting:
         if step.kind == CHILD:
             cancel(step.child_id or "")
-        elif step.kind == FLOW and (flow := flow_state.lock_one(step.child_id or "")) and not flow.finished:
-            ends += cancel_members(flow)
+        elif step.kind == FLOW:
+            ends += _cancel_flow(step.child_id or "")
     return ends
+
+
+def _cancel_flow(flow_id: str) -> list[End]:
+    """Unlike Batch.cancel(), this also ends running and delayed members, because the undos wait for them."""
+    flows = Batch.objects.filter(root_id=flow_id, path__startswith=flow_id).values("id")
+    jobs = JobRecord.objects.filter(batch_id__in=flows, role=JobRecord.Role.MEMBER).exclude(connection="")
+    for job_id in jobs.filter(state=states.RUNNING).values_list("id", flat=True):
+        cancel(job_id)
+    if not (flow := flow_state.lock_one(flow_id)) or flow.finished:
+        return []
+    delayed = jobs.filter(state=states.QUEUED, seen_at__gt=store_now()).select_for_update(skip_locked=True)
+    ends = [End(job_id, states.CANCELLED, REASON, announces=True) for job_id in delayed.values_list("id", flat=True)]
+    return ends + cancel_members(flow)
 
 
 def release_flows(of_steps: Sequence[Step]) -> None:

@@ -84,6 +84,5 @@ def _wind_up(stopped: Sequence[Record]) -> list[End]:
             if step.kind in (SLEEP, EVENT):
                 steps.update(step, state=CANCELLED, finished_at=envelope.timestamp(), waiter_id=None, wake_at=None)
         ends += children.cancel_all(waiting)
-        if record.state != states.SKIPPED:
-            undoing.begin(record, its_steps)
+        undoing.begin(record, its_steps)
     return ends

@@ -18,6 +18,8 @@ from django_jobs.drivers import get_driver
 from django_jobs.exceptions import Fail, InvalidWorkflow, JobsError, Suspended, UnencodableArgument
 from django_jobs.execution.errors import MESSAGE_LENGTH, leaves, storable, type_name, without_message
 from django_jobs.execution.run import Unloadable
+from django_jobs.features.flows import state as flow_state
+from django_jobs.features.flows.cancelling import is_exempt
 from django_jobs.features.tracking.results import decode_result
 from django_jobs.features.workflows import steps, values, waking
 from django_jobs.features.workflows.steps import CAUGHT, FAILED, RETRYABLE, SUCCEEDED, Step
@@ -29,10 +31,6 @@ T = TypeVar("T")
 MAX_STEPS = 50_000
 MAX_RESULT_BYTES = 100 * 1024 * 1024  # For all of a workflow's steps together, since each run loads them.
 _TRUSTED_FOR = 0.02  # Quick steps share one look at the job's record for this many seconds.
-
-
-class _Suspension(Block, Suspended):
-    pass
 
 
 class Overtaken(Exception):
@@ -127,11 +125,19 @@ class Replay:
             raise Overtaken
 
     def _run_again(self, reason: str) -> NoReturn:
-        self.end(_Suspension(reason, lambda: False))
+        self.end(Block(reason, lambda: False))
 
     def suspend(self, step: Step, reason: str) -> NoReturn:
+        self.end(Block(reason, partial(self._register, step)))
+
+    def _register(self, step: Step) -> bool:
+        # A batch's cancel passes over running members, so this one must go back to its queue to be skipped there.
+        header = self.attempt.header("flow") or {}
+        flow = (flow_id := header.get("member") or header.get("chain")) and flow_state.lock_one(flow_id)
+        if flow and flow.cancelled and not is_exempt(self.attempt):
+            return False
         # A worker must not wake a job of the sync driver, which would run in the worker's supervisor.
-        self.end(_Suspension(reason, partial(waking.register, step, self.attempt.id, has_timer=not self.runs_inline)))
+        return waking.register(step, self.attempt.id, has_timer=not self.runs_inline)
 
     def store(self, write: Callable[[], T]) -> T:
         """Use the database. The workflow must not mistake an error here for the error of a step."""

@@ -19,6 +19,7 @@ from django_jobs.features.workflows import children, waiting
 from django_jobs.features.workflows.calling import run_step
 from django_jobs.features.workflows.replay import Replay, swallowed
 from django_jobs.features.workflows.steps import (
+    CANCELLED,
     CAUGHT,
     CHILD,
     EVENT,
@@ -29,6 +30,7 @@ from django_jobs.features.workflows.steps import (
     STEP,
     SUCCEEDED,
     UNDONE,
+    WAITING,
     Step,
 )
 from django_jobs.features.workflows.undoing import Undo, Undoer
@@ -185,6 +187,11 @@ class Workflow:
         result = self._replay.call_workflow(function)
         for step in list(self._unjoined.values()):  # A child never runs apart from its workflow.
             self._join(step)
+        for step in [step for step in self._replay.steps.values() if step.state == WAITING]:  # A deploy removed these.
+            if step.kind in (CHILD, FLOW):
+                self._join(step)
+            else:
+                self._replay.save(step, state=CANCELLED, waiter_id=None, wake_at=None)
         self._replay.require_wanted()
         return result
 
