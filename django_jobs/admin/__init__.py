@@ -10,7 +10,8 @@ from django_jobs.admin.overview import OverviewAdmin
 from django_jobs.admin.queued import QueuedJobAdmin
 from django_jobs.admin.schedules import ScheduleAdmin
 from django_jobs.admin.workers import WorkerAdmin
-from django_jobs.models import Batch, FailedJob, Hold, Overview, QueuedJob, Schedule, Worker
+from django_jobs.admin.workflows import WorkflowAdmin
+from django_jobs.models import Batch, FailedJob, Hold, Overview, QueuedJob, Schedule, Worker, Workflow
 
 __all__ = [
     "BatchAdmin",
@@ -21,6 +22,7 @@ __all__ = [
     "QueuedJobAdmin",
     "ScheduleAdmin",
     "WorkerAdmin",
+    "WorkflowAdmin",
     "register",
 ]
 
@@ -34,6 +36,7 @@ def register(site: admin.AdminSite) -> None:
         QueuedJob: QueuedJobAdmin,
         Schedule: ScheduleAdmin,
         Worker: WorkerAdmin,
+        Workflow: WorkflowAdmin,
     }
     for model, model_admin in pages.items():
         if not site.is_registered(model):

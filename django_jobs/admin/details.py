@@ -18,9 +18,10 @@ from django_jobs.conf import get_settings
 from django_jobs.core import envelope
 from django_jobs.exceptions import UnreadableEnvelope
 from django_jobs.lifecycle.subjects import subjects_in
-from django_jobs.models import FailedJob
+from django_jobs.models import FailedJob, Workflow
 from django_jobs.operations.arguments import readable
 from django_jobs.operations.masking import MASK, mask_urls
+from django_jobs.operations.workflows import workflow_of
 
 _LINKS_PER_ARGUMENT = 20
 _LIBRARY_FRAME = re.compile(r'[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3|File "<', re.IGNORECASE)
@@ -47,22 +48,24 @@ def describe(failed: FailedJob, site: AdminSite, request: HttpRequest) -> dict[s
         }
         for error in reversed(stored.get("errors", []))
     ]
+    workflow_id = workflow_of(stored)
+    return shown | {
+        "attempts": errors or [last_error],
+        "sections": argument_sections(stored, site, request),
+        "workflow_url": workflow_id and link(site, request, Workflow, "change", workflow_id),
+    }
+
+
+def argument_sections(stored: envelope.Envelope, site: AdminSite, request: HttpRequest) -> list[Any]:
+    """Return the context for the template sections.html."""
 
     def rows(values: dict[str, Any], job_name: str | None = None) -> list[tuple[str, str | None, Any]]:
         texts = readable(values, job_name)
         return [(name, text, _links(values[name], text or "", site, request)) for name, text in texts]
 
     extras = {_("Options"): stored.get("options"), _("Context"): stored.get("context")}
-    return shown | {
-        "attempts": errors or [last_error],
-        "sections": [
-            (
-                _("Arguments"),
-                [("", _("Encrypted."), ())] if "sealed" in stored else rows(stored["args"], stored["job"]),
-            ),
-            *((title, rows(values)) for title, values in extras.items() if values),
-        ],
-    }
+    arguments = [("", _("Encrypted."), ())] if "sealed" in stored else rows(stored["args"], stored["job"])
+    return [(_("Arguments"), arguments), *((title, rows(values)) for title, values in extras.items() if values)]
 
 
 def _links(value: Any, text: str, site: AdminSite, request: HttpRequest) -> list[tuple[str, str]]:

@@ -18,7 +18,7 @@ from django.utils.translation import gettext_lazy as _
 from django_jobs.core.envelope import UNSTORABLE
 from django_jobs.db.access import translate_errors
 from django_jobs.exceptions import JobsError
-from django_jobs.models import Batch, FailedJob, Hold, Overview, QueuedJob, Schedule, Worker
+from django_jobs.models import Batch, FailedJob, Hold, Overview, QueuedJob, Schedule, Worker, Workflow
 
 COUNT_CAP = 10_000
 _TABS = (
@@ -27,6 +27,7 @@ _TABS = (
     (FailedJob, "groups", _("Failures")),
     (Worker, "changelist", _("Workers")),
     (Batch, "changelist", _("Batches")),
+    (Workflow, "changelist", _("Workflows")),
     (Schedule, "changelist", _("Schedules")),
     (Hold, "changelist", _("Limits")),
 )
@@ -57,10 +58,10 @@ def posted(request: HttpRequest, name: str) -> str:
     return value
 
 
-def page_number(request: HttpRequest, size: int) -> int:
-    """Return the requested page number, from 1 up to the last page within COUNT_CAP rows."""
+def page_number(request: HttpRequest, size: int, rows: int = COUNT_CAP) -> int:
+    """Return the requested page number, from 1 up to the last page within that many rows."""
     text = request.GET.get("p", "")
-    return max(1, min(int(text), COUNT_CAP // size)) if text.isdecimal() and len(text) < 10 else 1
+    return max(1, min(int(text), rows // size)) if text.isdecimal() and len(text) < 10 else 1
 
 
 def pager(request: HttpRequest, number: int, *, has_more: bool) -> dict[str, Any]:

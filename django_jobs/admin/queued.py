@@ -12,7 +12,7 @@ from django_jobs.admin.reasons import reasons
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver
 from django_jobs.exceptions import StoreUnavailable
-from django_jobs.models import Batch, Hold
+from django_jobs.models import Batch, Hold, Workflow
 from django_jobs.operations import waiting
 from django_jobs.operations.queues import outbox_of, queued_connection
 from django_jobs.operations.status import LOW_CAP, ConnectionStatus, QueueStatus, read_status
@@ -71,6 +71,7 @@ class QueuedJobAdmin(PageAdmin):
             tab=tab,
             queues=[_queue_choice(place, tabs, tab) for place in queues],
             elsewhere=[(label, f"?state={key}", key == state) for key, (label, _read) in _IN_NO_QUEUE.items()],
+            workflows_url=self.link(request, Workflow, "changelist"),
             states=[
                 (each.label, formats.number(each.jobs, each.queue.cap), f"?{urlencode(each.query)}", each is tab)
                 for each in tabs

@@ -220,6 +220,49 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
+        migrations.CreateModel(
+            name="Workflow",
+            fields=[
+                (
+                    "record",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=models.DO_NOTHING,
+                        primary_key=True,
+                        serialize=False,
+                        to="django_jobs.jobrecord",
+                    ),
+                ),
+                ("created_at", models.BigIntegerField(db_index=True)),
+            ],
+            options={
+                "verbose_name": "workflow",
+                "verbose_name_plural": "workflows",
+                "permissions": [
+                    ("cancel_workflow", "Can cancel workflow"),
+                    ("wake_workflow", "Can end the sleep of a workflow"),
+                    ("send_workflow_event", "Can send an event to a workflow"),
+                ],
+                "default_permissions": ("view",),
+            },
+        ),
+        migrations.AlterField(
+            model_name="jobrecord",
+            name="state",
+            field=models.SmallIntegerField(
+                choices=[
+                    (0, "waiting for its turn"),
+                    (1, "blocked"),
+                    (2, "queued"),
+                    (3, "running"),
+                    (4, "succeeded"),
+                    (5, "failed"),
+                    (6, "skipped"),
+                    (7, "cancelled"),
+                ],
+                verbose_name="state",
+            ),
+        ),
         TuneUntunedTables(),  # After the last CreateModel, so that new tables get their collation on MySQL.
         migrations.RunPython(drop_pattern_indexes, migrations.RunPython.noop),
         migrations.RunPython(convert_rows, migrations.RunPython.noop),

@@ -11,7 +11,7 @@ from django_jobs.models.records import JobNote, JobRecord
 from django_jobs.models.schedules import ScheduleState
 from django_jobs.models.subjects import JobSubject
 from django_jobs.models.workers import Worker
-from django_jobs.models.workflows import WorkflowEvent, WorkflowStep
+from django_jobs.models.workflows import Workflow, WorkflowEvent, WorkflowStep
 
 __all__ = [
     "Attachment",
@@ -31,6 +31,7 @@ __all__ = [
     "Schedule",
     "ScheduleState",
     "Worker",
+    "Workflow",
     "WorkflowEvent",
     "WorkflowStep",
 ]

@@ -14,7 +14,7 @@ class JobRecord(JobsModel):
 
     class State(models.IntegerChoices):
         PENDING = 0, _("waiting for its turn")
-        BLOCKED = 1, _("held by a limit")
+        BLOCKED = 1, _("blocked")
         QUEUED = 2, _("queued")
         RUNNING = 3, _("running")  # Only tracked and limited jobs record this.
         SUCCEEDED = 4, _("succeeded")

@@ -4,6 +4,29 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from django_jobs.models.base import JobsManager, JobsModel
+from django_jobs.models.records import JobRecord
+
+
+class Workflow(JobsModel):
+    """Marks a record as a workflow's. An index on the records would serve too, but would slow every other job."""
+
+    record = models.OneToOneField(JobRecord, models.DO_NOTHING, primary_key=True, db_constraint=False)
+    created_at = models.BigIntegerField(db_index=True)
+
+    objects: ClassVar[JobsManager[Self]] = JobsManager()
+
+    class Meta:
+        verbose_name = _("workflow")
+        verbose_name_plural = _("workflows")
+        default_permissions = ("view",)
+        permissions = [
+            ("cancel_workflow", "Can cancel workflow"),
+            ("wake_workflow", "Can end the sleep of a workflow"),
+            ("send_workflow_event", "Can send an event to a workflow"),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.pk)
 
 
 class WorkflowStep(JobsModel):

@@ -8,11 +8,12 @@ from django.conf import settings
 from playwright.sync_api import expect, sync_playwright
 
 from django_jobs import batch, chain, dispatch
-from django_jobs.models import QueuedJob
+from django_jobs.models import QueuedJob, WorkflowStep
 from tests.admin.test_pages import PAGES, superuser
 from tests.sample.factories import NoteFactory
 from tests.sample.jobs.basic import mark
 from tests.sample.jobs.limited import ends
+from tests.sample.jobs.workflows import order
 from tests.support.failures import make_failed
 from tests.support.servers import HOST, free_port, wait_until
 from tests.support.stores import unavailable
@@ -117,3 +118,30 @@ def test_the_overview_refreshes_in_place_and_only_while_it_is_watched(project, m
         page.context.clear_cookies()
         page.clock.fast_forward(6000)
         expect(page.get_by_text("Out of date")).to_be_visible()
+
+
+@pytest.mark.stores("postgresql")
+def test_a_workflow_is_sent_its_event_and_its_timeline_follows(project, journal, monkeypatch):
+    ticket = order.dispatch(NoteFactory())
+    project.worker()
+
+    with browsing(project, monkeypatch) as (page, problems):
+        page.clock.install()
+        wait_until(lambda: WorkflowStep.objects.filter(waiter_id=ticket.id).exists(), timeout=60)
+        page.goto("workflow/")
+        page.get_by_role("link", name="Waiting for an event").click()
+        page.get_by_role("link", name="order").click()
+        expect(page.get_by_label("Name", exact=True)).to_have_value("approved")
+        page.get_by_label("Value").fill('"<img src=x onerror=console.error(1)>"')
+        ticket.send("other")
+        page.clock.fast_forward(6000)
+        expect(page.locator("#events")).to_contain_text("other")
+        page.get_by_role("button", name="Send").click()
+        expect(page.locator(".messagelist")).to_contain_text("Sent the event “approved”")
+        assert ticket.wait(60)[0] == "<img src=x onerror=console.error(1)>"
+        page.clock.fast_forward(6000)
+        expect(page.locator("#summary .jobs-badge")).to_have_text("succeeded")
+        page.set_viewport_size({"width": 375, "height": 700})
+        assert page.evaluate("() => document.documentElement.scrollWidth") <= 375
+
+    assert problems == []

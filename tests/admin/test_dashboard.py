@@ -132,12 +132,17 @@ def test_a_schedule_shows_its_times_and_runs_now(db):
         ("worker/restart_all/", "restart_worker"),
         ("batch/retry/", "retry_failedjob"),
         ("batch/cancel/", "cancel_batch"),
+        ("workflow/retry/", "retry_failedjob"),
+        ("workflow/cancel/", "cancel_workflow"),
+        ("workflow/wake/", "wake_workflow"),
+        ("workflow/send/", "send_workflow_event"),
         ("schedule/run/", "run_schedule"),
     ],
 )
 def test_an_action_needs_its_own_permission_a_post_and_a_csrf_token(db, path, permission):
     view, url = f"view_{path.partition('/')[0]}", BASE + path
-    fields = dict.fromkeys(("connection", "queue", "state", "handle", "job", "worker", "batch", "name"), "database")
+    names = ("connection", "queue", "state", "handle", "job", "worker", "batch", "name", "workflow")
+    fields = dict.fromkeys(names, "database")
     refused = (staff(view), staff(permission), staff(view, permission, enforce_csrf_checks=True))
 
     assert [client.post(url, fields).status_code for client in refused] == [403] * 3
@@ -158,14 +163,14 @@ def test_each_page_has_its_own_permission_and_the_bar_offers_only_those(db):
 
     assert [tab["label"] for tab in page.context["navigation"]] == ["Overview", "Workers"]
     assert not re.search("failedjob/|queuedjob/|>Pause<", page.text)
-    assert [client.get(BASE + each).status_code for each in PAGES] == [200, 403, 403, 200, 403, 403, 403]
+    assert [client.get(BASE + each).status_code for each in PAGES] == [200, 403, 403, 200, 403, 403, 403, 403]
 
 
 @pytest.mark.stores("postgresql")
 def test_nonsense_in_an_address_breaks_no_page(project):
     client = superuser()
     for nonsense in ("\0", "-1", "9" * 5000, "²", "<script>'"):
-        for page in ("overview/", "queuedjob/", "failedjob/groups/", "worker/"):
+        for page in ("overview/", "queuedjob/", "failedjob/groups/", "worker/", "workflow/"):
             response = client.get(BASE + page, dict.fromkeys(("p", "span", "connection", "queue", "state"), nonsense))
             assert (response.status_code, "<script>" in response.text) == (200, False)
         assert client.get(f"{BASE}failedjob/", {"fingerprint": nonsense}).status_code in (200, 400)

@@ -21,7 +21,7 @@ from tests.support.servers import wait_until
 
 FAILED = "/admin/django_jobs/failedjob/"
 QUEUED = "/admin/django_jobs/queuedjob/"
-PAGES = ("overview/", "queuedjob/", "failedjob/groups/", "worker/", "batch/", "schedule/", "hold/")
+PAGES = ("overview/", "queuedjob/", "failedjob/groups/", "worker/", "batch/", "schedule/", "hold/", "workflow/")
 EVERYTHING = ("view_failedjob", "retry_failedjob", "delete_failedjob", "view_queuedjob")
 
 

@@ -18,7 +18,7 @@ from django_jobs.lifecycle import states
 from django_jobs.lifecycle.features import Feature, FollowUp
 from django_jobs.lifecycle.outcome import End
 from django_jobs.lifecycle.records import Record
-from django_jobs.models import WorkflowEvent, WorkflowStep
+from django_jobs.models import Workflow, WorkflowEvent, WorkflowStep
 from django_jobs.private_apis import delete_without_signals
 
 
@@ -42,6 +42,10 @@ class WorkflowFeature(Feature):
     def is_valid(self, header: Any) -> bool:
         return isinstance(header, dict) and isinstance(header.get("undoes", ""), str)
 
+    def on_create(self, pending_jobs: Sequence[PendingJob]) -> None:
+        ids, now = [each.id for each in pending_jobs if "undoes" not in each.headers[self.name]], envelope.timestamp()
+        Workflow.objects.bulk_create([Workflow(pk=each, created_at=now) for each in ids], 500, ignore_conflicts=True)
+
     def on_redelivery(self, attempt: Attempt) -> None:
         workflow_id = attempt.header(self.name).get("undoes", attempt.id)
         note_progress(attempt, WorkflowStep.objects.filter(workflow_id=workflow_id, state=steps.SUCCEEDED).count())
@@ -63,6 +67,7 @@ class WorkflowFeature(Feature):
     def on_prune(self, records: Sequence[Record]) -> None:
         ids = [record.id for record in records]
         children.release_flows(steps.select("workflow_id IN %s AND kind = %s", ids, FLOW))
+        delete_without_signals(Workflow.objects.filter(pk__in=ids))
         for model in (WorkflowStep, WorkflowEvent):
             delete_without_signals(model.objects.filter(workflow_id__in=ids))
 

@@ -6,10 +6,11 @@ from django_jobs.management import flags
 from django_jobs.management.base import OperatorCommand
 from django_jobs.management.terminal import counted
 from django_jobs.operations.queues import clear, count_waiting
+from django_jobs.operations.workflows import waiting_in
 
 
 class Command(OperatorCommand):
-    help = "Deletes a queue's ready, delayed and outbox jobs. Running jobs go on. Asks first."
+    help = "Deletes a queue's waiting jobs, and cancels its sleeping workflows. Running jobs go on. Asks first."
 
     def add_arguments(self, parser: CommandParser) -> None:
         flags.add_queue_flags(parser)
@@ -22,7 +23,10 @@ class Command(OperatorCommand):
             if not (waiting := sum(count_waiting(connection, queue) for queue in queues)):
                 self.say(f"No jobs wait in {places}.")
                 return
-            self.confirm(f"Delete every waiting job ({waiting:,} now) in {places}?")
+            question = f"Delete every waiting job ({waiting:,} now) in {places}?"
+            if count := waiting_in(connection, queues).count():
+                question = f"This cancels {counted(count, 'workflow')}, and runs the undos of their steps. {question}"
+            self.confirm(question)
         for queue in queues:
             with self.progress(f"Clearing {connection}/{queue}: deleted") as progress:
                 deleted = clear(connection, queue, progress)
