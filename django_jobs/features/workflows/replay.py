@@ -42,6 +42,7 @@ def note_progress(attempt: Attempt, finished: int) -> None:
     header = attempt.header("workflow")
     if header.get("finished", 0) != finished:
         header["finished"] = finished
+        attempt.envelope["due"] = envelope.timestamp()  # A retry_until that is a duration counts from this time.
         for key in ("failures", "crashes", "releases", "outage"):
             attempt.envelope.pop(key, None)  # type: ignore[misc]
 
@@ -56,7 +57,7 @@ class Replay:
         self.runs_inline = get_driver(attempt.connection).runs_inline
         self.steps = {step.key: step for step in retry_on_contention(lambda _: steps.of_workflow(self.workflow_id))}
         self.running: Step | None = None  # The step whose function is running.
-        self.ending: BaseException | None = None  # This ends the run, even if the workflow catches it.
+        self.ending: BaseException | None = None  # This error ends the run, even if the workflow catches it.
         self._numbers: Counter[tuple[str, str]] = Counter()
         self._raised: list[tuple[Step, BaseException]] = []
         self._unconfirmed: list[Step] = []
@@ -71,7 +72,7 @@ class Replay:
         raise error
 
     def enter(self) -> None:
-        """Call this first in each method of Workflow."""
+        """Check that the workflow may use `flow` here, and store the errors that it has caught since its last call."""
         if self.ending:
             raise self.ending
         self.environment.require_uninterrupted()
@@ -106,13 +107,14 @@ class Replay:
         return self.steps.get(key) or Step(*key)
 
     def before_work(self) -> None:
-        """Leave the run if the job should not begin anything new here."""
+        """End the run before a new step if the worker is stopping, or if the job was cancelled or has moved on."""
         environment = self.environment
         if self._finished != self._finished_before and (environment.stopping or environment.replays_steps):
             self._run_again("it goes on in a new run")
         self.require_wanted()
 
     def require_wanted(self) -> None:
+        """End the run if the job was cancelled, or if another delivery has suspended or ended it."""
         if self.environment.is_callers_thread or monotonic() > self._looked_at + _TRUSTED_FOR:
             job_id = self.attempt.id
             self.store(lambda: retry_on_contention(lambda _: self._require_current(records.read([job_id]))))
@@ -140,7 +142,7 @@ class Replay:
         return waking.register(step, self.attempt.id, has_timer=not self.runs_inline)
 
     def store(self, write: Callable[[], T]) -> T:
-        """Use the database. The workflow must not mistake an error here for the error of a step."""
+        """Call `write`. Its error ends the run, so that the workflow cannot catch it as the error of a step."""
         try:
             return write()
         except (Overtaken, IntegrityError):
@@ -194,7 +196,7 @@ class Replay:
 
     def outcome_of(self, step: Step) -> Any:
         """Return the result of a step that has ended, or raise its error."""
-        if step.state in (FAILED, CAUGHT):
+        if step.state in (FAILED, CAUGHT, RETRYABLE):
             self.raise_from(step, self.decoded(step, values.decode_error))
         return self.decoded(step, decode_result)
 

@@ -46,7 +46,7 @@ class Undoer:
         self._found: dict[tuple[str, int], Undo] = {}
 
     def meet(self, step: Step, undo: Undo | None = None) -> None:
-        """The replay has come to a step. End the replay if every undo has been found before it."""
+        """Note the undo of a step that the replay has reached. End the replay once no undo is left to find."""
         if not self._missing:
             self._replay.end(Suspended())
         if undo and (step.name, step.number) in self._missing:
@@ -80,7 +80,7 @@ def _raise_not_found(step: Step, stopped_by: Exception | None) -> None:
     problem = f"The step {step.label!r} cannot be undone, because a replay of the workflow does not reach its undo."
     if stopped_by is None:
         raise InvalidWorkflow(f"{problem} Put the step back, and retry this job.")
-    # An error may pass, so this one leaves the job its tries.
+    # The error that stopped the replay may be temporary. InvalidWorkflow would fail the job with no further try.
     raise RuntimeError(problem) from stopped_by.error if isinstance(stopped_by, Unloadable) else stopped_by
 
 
@@ -96,13 +96,14 @@ def begin(workflow: Record, its_steps: Sequence[Step]) -> None:
 
 
 def after_undo_job(job: Record) -> None:
-    """The job has stopped at one undo. If it failed there, a new job takes over the rest."""
+    """An undo job has stopped at one undo. Unless someone cancelled it, a new job takes over the older undos."""
     left = steps.select("child_id = %s AND kind = %s AND state <> %s", job.id, UNDO, SUCCEEDED)
-    if job.state != states.FAILED:
+    if job.state == states.CANCELLED:
         for step in left:
             steps.update(step, state=CANCELLED)
     elif left:
-        steps.update(left[0], state=steps.FAILED, error=job.outcome, finished_at=envelope.timestamp())
+        state = steps.FAILED if job.state == states.FAILED else CANCELLED
+        steps.update(left[0], state=state, error=job.outcome, finished_at=envelope.timestamp())
         if left[1:] and (job_id := _queue_undo_job(job, left[0].workflow_id)):
             for step in left[1:]:
                 steps.update(step, child_id=job_id)

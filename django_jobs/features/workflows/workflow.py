@@ -171,8 +171,10 @@ class Workflow:
         return step
 
     def _outcome(self, step: Step) -> Any:
-        # An undo job runs no step. One that has no result gives None, so that the replay can reach later undos.
-        return self._replay.outcome_of(step) if step.state in (*_ENDED, UNDONE) else None
+        # An undo job runs no step. A step that raised must raise again, because an except block may hold an undo.
+        # A step that never finished returns None, so that the replay can reach later undos.
+        has_raised = step.kind == STEP and step.state == RETRYABLE
+        return self._replay.outcome_of(step) if has_raised or step.state in (*_ENDED, UNDONE) else None
 
     def _join(self, step: Step) -> Step:
         self._replay.enter()
