@@ -14,7 +14,7 @@ from django_jobs.admin.outcomes import retry_and_report
 from django_jobs.admin.pages import posted
 from django_jobs.exceptions import JobsError
 from django_jobs.lifecycle.states import State
-from django_jobs.models import Batch, FailedJob, JobRecord
+from django_jobs.models import Batch, FailedJob, JobRecord, Workflow
 from django_jobs.operations.trees import Node, tree_of
 
 TONES: dict[int, str] = dict.fromkeys(State, "idle") | {
@@ -112,6 +112,8 @@ class BatchAdmin(ListAdmin):
             if is_callback and record.state == State.PENDING:
                 shown["status"] = "idle", _("not called")
             shown["url"] = node.failed_row and self.link(request, FailedJob, "change", node.failed_row)
+            if "workflow" in record.features.split():
+                shown["url"] = self.link(request, Workflow, "change", record.id) or shown["url"]
         if flow:
             shown |= {
                 "status": _status(flow) if flow.started or flow.finished or not record else shown["status"],

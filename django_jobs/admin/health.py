@@ -53,9 +53,13 @@ def time_to_clear(queue: QueueStatus, rate: float) -> str:
     return _("over %s") % words if 0 < queue.cap < queue.ready else words
 
 
-def findings(statuses: Sequence[ConnectionStatus], recent_failures: int) -> list[Finding]:
+def findings(
+    statuses: Sequence[ConnectionStatus], recent_failures: int, *, has_stalled_workflows: bool = False
+) -> list[Finding]:
     """Return the problems, worst first. If there are none, return one finding that says so."""
     found = [finding for connection in statuses for finding in _problems(connection)]
+    if has_stalled_workflows:
+        found.append(Finding("warn", _("Workflows sleep or wait, and no worker is running to resume them.")))
     if recent_failures:
         text = ngettext("%s job failed in the last hour.", "%s jobs failed in the last hour.", recent_failures)
         text += "" if found else " " + _("No queue is behind.")

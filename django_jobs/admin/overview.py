@@ -20,6 +20,7 @@ from django_jobs.models import FailedJob, QueuedJob, Worker
 from django_jobs.operations.queues import queued_connection
 from django_jobs.operations.status import LOW_CAP, ConnectionStatus, QueueStatus, read_status
 from django_jobs.operations.waiting import removed_connections
+from django_jobs.operations.workflows import all_workflows, suspended
 from django_jobs.worker.controls import live_workers, pause, resume
 
 _SPANS = {"hour": _("Hour"), "day": _("Day"), "week": _("Week")}
@@ -41,7 +42,8 @@ class OverviewAdmin(PageAdmin):
         statuses, queue_rates, summaries = read_status(at_a_glance=True), rates(), by_job(span)
         recent_failures = capped_count(FailedJob.objects.filter(failed_at__gte=timezone.now() - timedelta(hours=1)))
         queues = [(connection, queue) for connection in statuses for queue in connection.queues]
-        found = [*self._removed(), *health.findings(statuses, recent_failures)]
+        is_stalled = not any(queue.workers for _connection, queue in queues) and suspended(all_workflows()).exists()
+        found = [*self._removed(), *health.findings(statuses, recent_failures, has_stalled_workflows=is_stalled)]
         found = [finding for finding in found if finding.tone in ("bad", "warn")] or found
         return self.render(
             request,

@@ -71,4 +71,4 @@ def _sample(flow: Batch) -> list[JobRecord]:
 
 
 def _light() -> QuerySet[JobRecord]:
-    return JobRecord.objects.only("name", "connection", "queue", "state", "batch_id", "role", "position")
+    return JobRecord.objects.only("name", "connection", "queue", "features", "state", "batch_id", "role", "position")

@@ -2,8 +2,9 @@ import pytest
 from django.contrib.admin.models import LogEntry
 from django.core.management import call_command
 
-from django_jobs import batch
+from django_jobs import Concurrency, RateLimit, batch, dispatch
 from django_jobs.models import FailedJob, JobRecord, WorkflowEvent, WorkflowStep
+from django_jobs.operations.status import read_status
 from tests.admin.reading import BASE, form_of, press, statements, words
 from tests.admin.test_pages import staff, superuser
 from tests.sample.jobs.workflows import child, collect, script, scripted, step, undoable
@@ -186,3 +187,32 @@ def test_queue_clear_says_that_it_cancels_a_sleeping_workflow(db, hand, start, m
 
     assert asked[0].startswith("This cancels 1 workflow")
     assert (ticket.status, ticket.steps[0].status) == ("cancelled", "undone")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"concurrency": Concurrency(1)},
+        {"concurrency": Concurrency(1, ordered=True)},
+        {"rate_limit": RateLimit(1, per=60)},
+    ],
+)
+def test_other_pages_take_a_sleeping_workflow_neither_for_a_limited_job_nor_for_none(client, hand, start, options):
+    start(lambda flow: flow.sleep("nap", 900), **options)
+    hand.drain()
+
+    assert [queue.held for connection in read_status() for queue in connection.queues] == [0]
+    assert client.get(f"{BASE}queuedjob/?state=limited").context["rows"] == []
+    assert "no worker is running to resume them" in words(client.get(f"{BASE}overview/"))
+
+
+def test_a_batch_links_to_the_workflow_among_its_members(client, queue, start):
+    script["main"] = lambda flow: flow.sleep("nap", 900)
+    flow = dispatch(batch([scripted.job()]))
+    queue.drain()
+
+    page = client.get(f"{BASE}batch/{flow.id}/change/")
+
+    assert f"{LIST}{listed(client)[0]}/change/" in page.text
+    assert "limit" not in words(page).partition("Members")[2]

@@ -9,7 +9,7 @@ from django_jobs import Ticket, WaitTimedOut, batch, chain, current_job, dispatc
 from django_jobs.exceptions import InvalidWorkflow, JobFailed
 from django_jobs.lifecycle.pruning import prune_some
 from django_jobs.lifecycle.retrying import retry_failed
-from django_jobs.models import Batch, FailedJob, JobNote, JobRecord, WorkflowEvent, WorkflowStep
+from django_jobs.models import Batch, FailedJob, JobNote, JobRecord, Workflow, WorkflowEvent, WorkflowStep
 from tests.sample.jobs.workflows import act, child, script, scripted, step, undoable
 
 CHILD_FAILS = (ValueError, JobFailed)
@@ -190,7 +190,8 @@ def test_steps_are_pruned_with_their_workflow_and_not_before(queue, start, prune
     prune_later()
     for _ in range(5):
         prune_some()
-    assert [model for model in (WorkflowStep, WorkflowEvent, JobRecord, Batch) if model.objects.exists()] == []
+    tables = (Workflow, WorkflowStep, WorkflowEvent, JobRecord, Batch)
+    assert [model for model in tables if model.objects.exists()] == []
 
 
 def test_a_map_that_failed_long_ago_can_be_resumed(queue, start, broken):
