@@ -63,6 +63,13 @@ def test_the_checker_fails_without_the_outbox(chaos):
 
 
 @pytest.mark.timeout(300)
+def test_the_checker_fails_without_undo(chaos):
+    status, output = chaos("--without undo --workloads workflow --jobs 20 --faults 0")
+    assert status == 1
+    assert "x a workflow's write, event or undo did not count once" in output, output
+
+
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize(("switch", "status"), [("", 0), ("--without resending --patience 4", 1)])
 def test_jobs_outlive_a_flush_only_because_they_are_sent_again(chaos, switch, status):
     flushes = "--store redis --flush --kinds cut --faults 2 --interval 1.5 --ack-within 3"

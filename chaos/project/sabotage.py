@@ -5,6 +5,7 @@ from django.db import transaction
 from django_jobs.conf import get_settings
 from django_jobs.dispatching.outbox import Outbox
 from django_jobs.drivers import get_driver
+from django_jobs.features.workflows import undoing
 from django_jobs.worker.maintenance.lost_messages import LostMessages
 
 
@@ -21,4 +22,13 @@ def _without_resending():
     LostMessages.check = lambda _: None
 
 
-SAFEGUARDS = {"rescue": _without_rescue, "outbox": _without_outbox, "resending": _without_resending}
+def _without_undo():
+    undoing.begin = lambda *_: None
+
+
+SAFEGUARDS = {
+    "rescue": _without_rescue,
+    "outbox": _without_outbox,
+    "resending": _without_resending,
+    "undo": _without_undo,
+}
