@@ -40,7 +40,7 @@ class Fetcher:
         self._demand = 0
         self._poll_at = 0.0
         self._finished: list[Message] = []
-        self._ack_at = math.inf
+        self._ack_at = self._wakes_at = math.inf
         self._returns: list[Return] = []
         self._starting: list[Message] = []
         self._started: list[Message] = []
@@ -125,8 +125,7 @@ class Fetcher:
         if count != self._demand:
             with self._changed:
                 self._demand = count
-                if self._needs_more():
-                    self._changed.notify()
+                self._wake_if_needed()
 
     def take_back(self, messages: list[Message], taken_at: float) -> None:
         """Put messages that were assigned and never started at the front of the waiting list."""
@@ -208,12 +207,20 @@ class Fetcher:
                 now = monotonic()
                 if self._is_closing or now >= self._stale_at():
                     self._requeue_waiting()
-                due = min(self._renew_at(), self._claim_at(), self._ack_at)
-                if self._returns or self._starting or now >= due or (self._is_closing and self._finished):
+                if self._returns or self._starting or now >= self._due_at() or (self._is_closing and self._finished):
                     return True
                 if self._is_closing and not self._is_claiming:
                     return False
-                self._changed.wait(min(due, self._stale_at(), now + 60) - now)
+                self._wakes_at = min(self._due_at(), self._stale_at(), now + 60)
+                self._changed.wait(self._wakes_at - now)
+
+    def _due_at(self) -> float:
+        return min(self._renew_at(), self._claim_at(), self._ack_at)
+
+    def _wake_if_needed(self) -> None:
+        """Waking the fetcher's thread is costly, so let it sleep if it will wake in time by itself."""
+        if self._returns or self._is_closing or min(self._due_at(), self._stale_at()) < self._wakes_at:
+            self._changed.notify()
 
     def _renew(self) -> None:
         began = monotonic()
@@ -305,4 +312,4 @@ class Fetcher:
         finally:
             self._round_trip_lock.release()
             with self._changed:
-                self._changed.notify()
+                self._wake_if_needed()

@@ -3,19 +3,24 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
+from time import sleep
 
 
 class Background:
     """Makes calls in order on a thread of its own, so that the caller never waits for one.
 
     While the waiting calls weigh `capacity` or more, new calls are dropped. Once the thread has caught up, it calls
-    `report_dropped` with their total weight.
+    `report_dropped` with their total weight. The thread then rests for `gather` seconds, so that a stream of calls
+    does not have to wake it for each one.
     """
 
-    def __init__(self, name: str, capacity: int, report_dropped: Callable[[int], object] = int) -> None:
+    def __init__(
+        self, name: str, capacity: int, report_dropped: Callable[[int], object] = int, gather: float = 0
+    ) -> None:
         self.thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._capacity = capacity
         self._report_dropped = report_dropped
+        self._gather = gather
         self._calls: SimpleQueue[tuple[Callable[[], object], int] | None] = SimpleQueue()
         self._lock = threading.RLock()  # A signal handler or a finalizer may log while this thread holds it.
         self._waiting = self._dropped = 0
@@ -53,3 +58,5 @@ class Background:
                     traceback.print_exc()  # Not logged, because the call may be a log handler that always fails.
             with self._lock:
                 self._waiting -= weight
+            if self._gather and self.is_idle:
+                sleep(self._gather)

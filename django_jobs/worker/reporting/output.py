@@ -20,7 +20,7 @@ class Output:
     """This base class prints nothing. Subclasses write on a thread, so a reader that stalls never blocks the caller."""
 
     def __init__(self) -> None:
-        self.background = Background("jobs-output", _MOST_WAITING_LINES, self._report_dropped)
+        self.background = Background("jobs-output", _MOST_WAITING_LINES, self._report_dropped, gather=0.02)
 
     def _report_dropped(self, count: int) -> None:
         self.say("notice", f"{count} lines were dropped, because the reader of this output could not keep up.")
