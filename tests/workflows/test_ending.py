@@ -10,6 +10,7 @@ from django_jobs.exceptions import InvalidWorkflow, JobFailed
 from django_jobs.lifecycle.pruning import prune_some
 from django_jobs.lifecycle.retrying import retry_failed
 from django_jobs.models import Batch, FailedJob, JobNote, JobRecord, Workflow, WorkflowEvent, WorkflowStep
+from django_jobs.testing import fake
 from tests.sample.jobs.workflows import act, child, script, scripted, step, undoable
 
 CHILD_FAILS = (ValueError, JobFailed)
@@ -233,3 +234,26 @@ def test_a_wait_that_a_deploy_removed_does_not_show_as_waiting(queue, start):
     script["main"] = lambda flow: None
     queue.drain(wait=True)
     assert statuses(ticket) == [("sleep", "nap", "cancelled")]
+
+
+@pytest.mark.stores("postgresql", "mariadb")
+def test_a_retry_a_cancel_and_pruning_work_on_each_database(project, start, broken):
+    def body(flow):
+        undoable(flow, "charge")
+        flow.map("now", [child.job("a")])
+        flow.map("later", [child.options(delay=60).job("b")])
+
+    with fake() as queue:
+        broken.add("a")
+        ticket = start(body)
+        queue.drain(raises=CHILD_FAILS)
+        broken.clear()
+        retry_failed(FailedJob.objects.all())
+        queue.drain()
+        ticket.cancel()
+        queue.drain()
+        assert project.journal.labels() == ["charge", "a", "undo charge"] * 2
+        queue.travel(days=400)
+        while prune_some():
+            pass
+    assert [model for model in (WorkflowStep, JobRecord, Batch) if model.objects.exists()] == []

@@ -58,7 +58,7 @@ def run_step(replay: Replay, step: Step, function: Callable[[], Any], *, atomic:
 
 def _call(replay: Replay, step: Step, function: Callable[[], Any]) -> str:
     """Call the function, and return its encoded result."""
-    replay.running = step
+    replay.running, additions = step, replay.attempt.additions
     try:
         if "trace" in replay.attempt.envelope and (spans := get_spans()):
             result = spans.step(f"{step.kind} {step.name}", lambda: replay.call(function), type_name)
@@ -68,6 +68,11 @@ def _call(replay: Replay, step: Step, function: Callable[[], Any]) -> str:
         replay.running = None
     if ending := replay.ending or replay.attempt.must_raise:
         replay.end(ending)
+    if replay.attempt.additions != additions:
+        raise InvalidWorkflow(
+            f"The step {step.label!r} adds links to the chain. They count only if the workflow's last run adds them, "
+            "so add them outside any step."
+        )
     try:
         return values.encode(None if step.kind == UNDO else result, f"Step {step.label!r}", is_secret=replay.is_secret)
     except Exception as error:  # A lazy value may raise anything.

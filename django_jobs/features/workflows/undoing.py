@@ -26,6 +26,8 @@ from django_jobs.models import FailedJob
 STILL_ENDING = "Its children are still being cancelled, or its steps undone. Retry it when that is over."
 _UNDO_FAILED = "One of its undos has failed. First retry that failed job, or delete it."
 _OF_THE_OLD_RUNS = ("careful", "round", "retried", "due_again", "failures", "releases", "crashes", "waited_for_code")
+# An undo job is in no flow and no schedule, but the function may read these headers through current_job().
+_SHOWN_TO_THE_REPLAY = ("flow", "schedule")
 
 
 class Undo(NamedTuple):
@@ -58,7 +60,16 @@ class Undoer:
         for step in replay.steps.values():
             if step.kind in (CHILD, FLOW) and step.state == WAITING:
                 replay.suspend(step, "it waits for a cancelled child to end")
-        stopped_by = None
+        attempt, headers = replay.attempt, replay.attempt.envelope["features"]
+        attempt.envelope["features"] = headers | headers["workflow"].get("shown", {})
+        try:
+            self._undo(function)
+        finally:
+            attempt.envelope["features"] = headers
+            attempt.additions = 0  # The replay may have added links to the workflow's chain.
+
+    def _undo(self, function: Callable[[], Any]) -> None:
+        replay, stopped_by = self._replay, None
         try:
             replay.call_workflow(function)
         except Suspended:
@@ -114,7 +125,10 @@ def _queue_undo_job(model: Record, workflow_id: str) -> str | None:
         stored = envelope.loads(model.envelope)
         for key in (*_OF_THE_OLD_RUNS, "outage", "errors", "verdict"):
             stored.pop(key, None)  # type: ignore[misc]
-        stored["id"], stored["features"] = new_id(), {"workflow": {"undoes": workflow_id}, "track": True}
+        headers = stored.get("features", {})
+        shown = {name: headers[name] for name in _SHOWN_TO_THE_REPLAY if name in headers}
+        own = {"undoes": workflow_id, "shown": headers.get("workflow", {}).get("shown", shown)}
+        stored["id"], stored["features"] = new_id(), {"workflow": own, "track": True}
         create([from_text(stored["id"], model.connection, model.queue, envelope.dumps(stored), delay=0)])
         return stored["id"]
     return None
