@@ -33,6 +33,7 @@ class Attempt:
 
     additions = 0  # How many writes, such as new links, wait to be committed with this run's success.
     must_raise: Exception | None = None  # This error ends the run, even if the job catches it.
+    announces_success = True  # If false, job_succeeded is not sent for this run.
 
     def __init__(self, envelope: Envelope, connection: str, queue: str, environment: Environment) -> None:
         self.envelope = envelope

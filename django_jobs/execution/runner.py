@@ -90,7 +90,7 @@ class Runner:
             run.log(logging.ERROR, "raised an error after its transaction had ended. Its outcome is unchanged.", raised)
         if transaction and transaction.outcome == ALREADY_ENDED:
             return ALREADY_ENDED
-        if signals.job_succeeded.receivers:
+        if signals.job_succeeded.receivers and run.attempt.announces_success:
             run.notify(signals.job_succeeded, result=result)
         return recorded.succeeded() if recorded else SUCCESS
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from django_jobs import Debounce, Skip
+from django_jobs import Debounce, Skip, signals
 from django_jobs.models import FailedJob
 from tests.sample.jobs.workflows import act, step, undoable
 
@@ -20,6 +20,24 @@ def test_a_step_in_an_except_block_is_undone(queue, start, journal, broken):
     queue.drain(raises=ValueError)
     assert journal.labels() == ["ship", "hold", "undo hold"]
     assert FailedJob.objects.get().job_id == ticket.id
+
+
+def test_undoing_a_workflow_is_not_announced_as_its_success(queue, start, journal, broken, request):
+    def body(flow):
+        undoable(flow, "charge")
+        step(flow, "ship")
+
+    def receiver(attempt, **kwargs):
+        successes.append(attempt.name)
+
+    successes = []
+    signals.job_succeeded.connect(receiver)
+    request.addfinalizer(lambda: signals.job_succeeded.disconnect(receiver))
+    broken.add("ship")
+    start(body, tries=1)
+    queue.drain(raises=ValueError)
+    assert "undo charge" in journal.labels()
+    assert successes == []
 
 
 def test_a_workflow_that_a_later_dispatch_replaces_is_undone(queue, start, journal):

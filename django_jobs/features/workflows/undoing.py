@@ -61,6 +61,7 @@ class Undoer:
             if step.kind in (CHILD, FLOW) and step.state == WAITING:
                 replay.suspend(step, "it waits for a cancelled child to end")
         attempt, headers = replay.attempt, replay.attempt.envelope["features"]
+        attempt.announces_success = False  # A receiver would conclude that the workflow itself has succeeded.
         attempt.envelope["features"] = headers | headers["workflow"].get("shown", {})
         try:
             self._undo(function)
