@@ -7,6 +7,7 @@ import pytest
 from django.db import connection, transaction
 
 from django_jobs import dispatch_many
+from django_jobs.db.access import get_dialect
 from django_jobs.execution.outages import MOST_FREE_RUNS
 from django_jobs.models import FailedJob, QueuedJob
 from tests.sample.factories import NoteFactory
@@ -149,6 +150,7 @@ def test_a_worker_follows_a_failover_that_leaves_its_connections_read_only(proje
         "ALTER SYSTEM SET default_transaction_read_only = on",
         "SELECT pg_reload_conf()",
     )
+    wait_until(lambda: not get_dialect().accepts_writes())  # The server signals its sessions a moment later.
     write_once.dispatch("one try")  # The worker's open connection is now read-only too.
     dispatch_many(
         [write.job("plain"), write.options(track=True).job("tracked"), write.options(atomic=True).job("atomic")]

@@ -40,7 +40,7 @@ class ClockWatch:
 
 def _has_future_times() -> bool:
     """Look for signs of a step from before this worker started."""
-    newest = QueuedJob.objects.aggregate(id=Max("id", default=0))["id"]
+    newest = QueuedJob.objects.aggregate(id=Max("id"))["id"] or 0
     return _delayed_in_the_future().filter(id__gt=newest - _RECENT_ROWS).exists() or any(
         "lease" in details and left > (details["lease"] + SMALLEST_STEP) * 1000
         for details, left in Worker.objects.values_list("details", F("alive_until") - store_now())
