@@ -59,7 +59,8 @@ class Dialect:
 
     def execute(self, sql: str, params: Sequence[Any], on_indexes: bool = False) -> CursorWrapper:
         """Run a statement for db/sql.py. Read its result before the next statement."""
-        cursor = self.kept_cursor()
+        # On SQLite, a kept cursor with unread rows would hold the lock even after its connection was closed.
+        cursor = self.cursor()
         cursor.execute(sql, params)
         return cursor
 
