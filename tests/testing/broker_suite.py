@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.conf import settings
 from django.core.management import CommandError, call_command
-from django.db import transaction
+from django.db import connection, transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
 
 from django_jobs import job
@@ -56,6 +56,8 @@ class WithCommits(TransactionTestCase):
             mark.dispatch("committed")
 
     def test_dispatch_from_a_job_in_a_worker_that_the_test_starts(self):
+        if connection.is_in_memory_db():
+            self.skipTest("Unless it forks, the parallel runner copies SQLite into memory, which no worker can see.")
         connections = settings.JOBS["CONNECTIONS"] | {"local": {"DRIVER": "database"}}
         with override_settings(JOBS=settings.JOBS | {"CONNECTIONS": connections}):
             ticket = dispatch_to_the_broker.options(connection="local").dispatch()
