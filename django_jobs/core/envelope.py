@@ -65,7 +65,6 @@ class Envelope(TypedDict):
     verdict: NotRequired[str]  # Set if the job has failed but its failure could not be stored yet.
 
 
-_REQUIRED_KEYS = len(Envelope.__required_keys__)
 _ERROR_FIELDS = ErrorRecord.__annotations__.items()
 
 
@@ -119,6 +118,7 @@ _OPTIONAL: dict[str, Callable[[Any], bool]] = {
     "errors": lambda value: type(value) is list and all(map(_is_error, value)),
     "verdict": lambda value: type(value) is str,
 }
+_OPTIONAL_KEYS = frozenset(_OPTIONAL)
 _parse = json.JSONDecoder().raw_decode
 compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -152,7 +152,7 @@ def _is_well_formed(envelope: dict[str, Any]) -> bool:
         and type(zone) in (str, int)
     ):
         return False
-    if len(envelope) == _REQUIRED_KEYS:
+    if _OPTIONAL_KEYS.isdisjoint(envelope):  # This is true of most jobs.
         return True
     return all(_OPTIONAL[key](envelope[key]) for key in envelope if key in _OPTIONAL)
 

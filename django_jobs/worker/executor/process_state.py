@@ -8,7 +8,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from django_jobs.private_apis import signal_handler
 
@@ -66,7 +65,7 @@ class ProcessState:
                 if multiprocessing.get_start_method(allow_none=True) != self._start_method:
                     multiprocessing.set_start_method(self._start_method, force=True)
                 sys.stdin, sys.stdout, sys.stderr = self._streams
-            self.must_be_replaced |= _is_closed(sys.stdout) or _is_closed(sys.stderr)
+            self.must_be_replaced |= _is_output_closed()
 
     @contextmanager
     def running_jobs(self) -> Iterator[None]:
@@ -90,10 +89,8 @@ def _current_directory() -> str:
         return ""
 
 
-def _is_closed(stream: Any) -> bool:
-    try:
-        return bool(stream.closed)
+def _is_output_closed() -> bool:
+    try:  # A stream may be None, or an object that only has write().
+        return getattr(sys.stdout, "closed", False) or getattr(sys.stderr, "closed", False)
     except ValueError:  # It has been detached from its buffer.
         return True
-    except AttributeError:  # It is None, or an object that only has write().
-        return False

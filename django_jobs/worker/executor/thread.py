@@ -82,17 +82,20 @@ class WorkerThread:
             before_job(began)
             outcome = run(queues[position], body, history)
             seconds = monotonic() - began + 1e-9
-            has_succeeded = outcome.ending is Ending.SUCCEEDED
-            keeps = has_succeeded and outcome.end and self._may_keep(position)
             # A success without a result needs no message: the supervisor reads it from the status table.
-            if has_succeeded and not (outcome.end and (keeps or outcome.end.text)):
-                cells[position] = seconds + TO_BE_RECORDED if outcome.end else seconds
+            if outcome == SUCCESS:
+                cells[position] = seconds
+                continue
+            success = outcome.end if outcome.ending is Ending.SUCCEEDED else None
+            keeps = success and self._may_keep(position)
+            if success and not (keeps or success.text):
+                cells[position] = seconds + TO_BE_RECORDED
                 continue
             cells[position] = -(monotonic() + ERROR_HANDLING_SECONDS)
             report = Report(position, outcome, seconds)
-            if keeps and outcome.end:
+            if success and keeps:
                 self.channel.send(Finishing(report))
-                report = self._finish(report, outcome.end, queues[position], body)
+                report = self._finish(report, success, queues[position], body)
             else:
                 environment.clean_up()
             if report.kept:
