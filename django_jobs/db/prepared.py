@@ -52,7 +52,7 @@ def as_text(sql: str, params: Sequence[object]) -> str:
 
 
 def as_call(sql: str, params: Sequence[object]) -> Call:
-    """Turn SQL with %s placeholders into a call. Each parameter must be of one of _TYPES."""
+    """Turn SQL with %s placeholders into a call. The type of each parameter must be in _TYPES."""
     if len(params) > _MOST_PARAMETERS:
         return as_text(sql, params)
     return _statement(sql, tuple(map(type, params))), [literal(param) for param in params if param is not None]
@@ -100,7 +100,7 @@ def is_outside_transaction(cursor: CursorWrapper) -> bool:
 
 def execute(cursor: CursorWrapper, calls: Sequence[Call], params: Sequence[str] | None = None, then: str = "") -> None:
     """Run the calls in one transaction. The SQL in `then` follows them in the same round trip."""
-    # In a caller's transaction nothing is prepared, because a statement that had gone would abort the transaction.
+    # In a caller's transaction nothing is prepared, because a missing statement would abort the transaction.
     if is_outside_transaction(cursor):
         try:
             execute_prepared(cursor, calls, params, then)

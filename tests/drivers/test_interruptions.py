@@ -45,7 +45,7 @@ def test_putting_back(project, body):
             break
         assert (driver.stats("default"), driver.renew([held])) == ((0, 0, 1), [])
 
-    assert statement > 1
+    assert statement > (1 if project.store == "postgresql" else 2)  # PostgreSQL sends the writes with COMMIT.
     assert (driver.stats("default"), list(driver.peek("default"))) == ((0, 1, 0), [body or "old"])
 
 

@@ -28,7 +28,7 @@ def test_a_frozen_process_does_not_keep_a_limits_lock(project):
 
     transact(lambda: lock_keys(["aa"]))
 
-    assert Marker.objects.get(key="aa").value == 1
+    assert Marker.objects.get(key="aa").value == 2
 
 
 @pytest.mark.stores("postgresql")

@@ -56,7 +56,7 @@ def lock_keys(keys: Iterable[str], group: str = "") -> None:
     if stripes := sorted({group + key[:2] for key in keys}):
         dialect = get_dialect()
         columns = f"kind, {dialect.connection.ops.quote_name('key')}"
-        rows = ", ".join([f"('{Marker.Kind.LOCK}', %s, 0)"] * len(stripes))
+        rows = ", ".join([f"('{Marker.Kind.LOCK}', %s, 1)"] * len(stripes))
         touch = f"{dialect.on_conflict.format(columns=columns)} value = {_MARKERS}.value + 1"
         execute(f"INSERT INTO {_MARKERS} ({columns}, value) VALUES {rows} {touch}", *stripes)
 
