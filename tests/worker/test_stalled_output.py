@@ -18,8 +18,9 @@ pytestmark = pytest.mark.stores("sqlite")
 
 
 def stuck_worker(project, what):
+    """Start a worker without waiting for its first line, which a stuck stream may never let through."""
     project.configure(MODULES=["tests.sample.programs.stuck_supervisor"])
-    return project.worker("--health-file", project.folder / "health", env={"STUCK": what})
+    return project.python("-m", "django", "queue_work", "--health-file", project.folder / "health", env={"STUCK": what})
 
 
 @pytest.mark.parametrize("what", ["stdout", "log handler", "health file", "worker_stopping"])
