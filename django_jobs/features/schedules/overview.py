@@ -1,5 +1,6 @@
 """Lists the schedules and runs one on demand, for the admin and the management commands."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -12,6 +13,8 @@ from django_jobs.features.schedules.runs import RunStatus, create_states, digest
 from django_jobs.features.schedules.scheduler import due_slot
 from django_jobs.features.schedules.timing import as_datetime
 from django_jobs.models import ScheduleState
+
+OVERDUE_AFTER = 60_000  # Milliseconds.
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,19 @@ def _summary(plan: Plan, origin: str, state: ScheduleState | None, now: int) -> 
     run_at, run_id = (state.run_at, state.run_id or None) if state else (None, None)
     status = status_of(run_id) if run_id else None
     return ScheduleSummary(plan.name, plan.timing.words, origin, local(run_at), run_id, status, local(next_at))
+
+
+def overdue_schedules() -> list[str]:
+    """Return the names of the schedules that no worker has dispatched a minute after they were due."""
+    plans = []
+    for each in declared:
+        with suppress(InvalidSchedule):
+            plans.append(each.plan())
+    if not plans:
+        return []
+    with translate_errors() as dialect:
+        late, states = dialect.read_clock() - OVERDUE_AFTER, states_of(plans)
+    return sorted(name for name, state in states.items() if state.next_at is not None and state.next_at < late)
 
 
 def run_now(name: str) -> str | None:
