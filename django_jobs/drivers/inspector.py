@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from django_jobs.drivers.base import Message
 
 LONGEST_SHOWN = 256 * 1024
+HEAD_LENGTH = 120  # scan() looks for text in this many characters of a body.
 
 
 class QueueStats(NamedTuple):
@@ -22,11 +23,12 @@ class QueueStats(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    """An unreserved message, as the admin lists it."""
+    """A message, as the admin lists it."""
 
     handle: str  # The argument for take(). Empty if the store cannot address one message.
-    body: str  # Truncated to LONGEST_SHOWN.
+    body: str  # waiting() truncates it to LONGEST_SHOWN.
     due_in: float = 0.0
+    is_reserved: bool = False  # Only scan() returns reserved messages.
 
 
 class Inspector(ABC):
@@ -63,6 +65,13 @@ class Inspector(ABC):
     def waiting(self, queue: str, *, delayed: bool, skip: int, limit: int) -> list[Waiting]:
         """Return a page of the ready messages, or of the delayed ones, if the store can list them."""
         return []
+
+    def scan(self, queue: str, depth: int, head: str = "") -> Iterator[Waiting]:
+        """Yield the messages that have `head` near their start, among the first `depth` of each state.
+
+        A store that can show its reserved messages yields them too.
+        """
+        return (Waiting("", body) for body in islice(self.peek(queue), depth) if head in body[:HEAD_LENGTH])
 
     def take(self, queue: str, handle: str) -> "Message | None":
         """Reserve one message that waiting() listed, even if it is delayed. Returns None if it no longer waits."""

@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from django_jobs.db.access import get_dialect, transact, translate_errors
@@ -11,6 +12,7 @@ from django_jobs.db.sql import query
 from django_jobs.drivers.base import LONGEST_SHOWN, Inspector, Message, QueueStats, Waiting
 from django_jobs.drivers.database.queue_table import DELAYED, OVERDUE, READY, RESERVED, ClaimedRow, Receipt, id_list
 from django_jobs.drivers.database.vendors import get_table
+from django_jobs.drivers.inspector import HEAD_LENGTH
 from django_jobs.models.paging import PAGE
 
 _PEEK_PAGE = 100
@@ -68,13 +70,29 @@ class DatabaseInspector(Inspector):
         # Select the ids first, so that the skipped rows are read from the index alone.
         for state in [not_due] if delayed else due:
             ids += [row.id for row in self._select("id", queue, state, skip + limit - len(ids))]
-        if not (ids := ids[skip:]):
+        return self._read(ids[skip:], f"SUBSTR(envelope, 1, {LONGEST_SHOWN})")
+
+    def scan(self, queue: str, depth: int, head: str = "") -> Iterator[Waiting]:
+        # Rows move through the states in this order, so a row that moves meanwhile is still seen.
+        states = (f"state = {state}" for state in (DELAYED, READY, RESERVED, OVERDUE))
+        delayed, *others = ([row.id for row in self._select("id", queue, state, depth)] for state in states)
+        ids = list(dict.fromkeys(chain(*reversed(others), delayed)))
+        size = PAGE if head else _PEEK_PAGE
+        for start in range(0, len(ids), size):
+            yield from self._read(ids[start : start + size], "envelope", head)
+
+    def _read(self, ids: Sequence[int], body: str, head: str = "") -> list[Waiting]:
+        if not ids:
             return []
         due_at = f"CASE WHEN state = {DELAYED} AND until > due_at THEN until ELSE due_at END"
+        rows = f"{get_table().by_id} WHERE id IN ({id_list(ids)}) AND SUBSTR(envelope, 1, {HEAD_LENGTH}) LIKE %s"
         with translate_errors() as dialect:
-            columns = f"id, SUBSTR(envelope, 1, {LONGEST_SHOWN}) AS body, {due_at} - {dialect.now} AS due_in"
-            found = query(f"SELECT {columns} FROM {get_table().by_id} WHERE id IN ({id_list(ids)})", on_indexes=True)
-        by_id = {row.id: Waiting(str(row.id), row.body, max(0, row.due_in) / 1000) for row in found}
+            columns = f"id, state, {body} AS body, {due_at} - {dialect.now} AS due_in"
+            found = query(f"SELECT {columns} FROM {rows}", f"%{head}%", on_indexes=True)
+        by_id = {
+            row.id: Waiting(str(row.id), row.body, max(0, row.due_in) / 1000, row.state in (RESERVED, OVERDUE))
+            for row in found
+        }
         return [by_id[row_id] for row_id in ids if row_id in by_id]
 
     def peek(self, queue: str) -> Iterator[str]:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from django_jobs.core.envelope import timestamp
 from django_jobs.core.risks import Risk
 from django_jobs.drivers.base import LONGEST_SHOWN, Inspector, Message, QueueStats, Waiting
+from django_jobs.drivers.inspector import HEAD_LENGTH
 from django_jobs.drivers.redis import scripts
 from django_jobs.drivers.redis.link import Link
 from django_jobs.drivers.redis.node import Command, Node
@@ -40,17 +42,33 @@ class RedisInspector(Inspector):
 
     def peek(self, queue: str) -> Iterator[str]:
         keys = keys_of(self.prefix, queue)
-        yield from self._members(keys.ready)
-        yield from (member.partition(" ")[2] for member in self._members(keys.delayed))
+        yield from (body for body, _rank in self._members(keys.ready))
+        yield from (member.partition(" ")[2] for member, _due in self._members(keys.delayed))
 
-    def _members(self, key: bytes) -> Iterator[str]:
+    def scan(self, queue: str, depth: int, head: str = "") -> Iterator[Waiting]:
+        return (message for message in self._scan(queue, depth) if head in message.body[:HEAD_LENGTH])
+
+    def _scan(self, queue: str, depth: int) -> Iterator[Waiting]:
+        keys = keys_of(self.prefix, queue)
+        for body, rank in islice(self._members(keys.ready), depth):
+            yield Waiting(rank, body)
+        now = timestamp()
+        for member, due in islice(self._members(keys.delayed), depth):
+            rank, _, body = member.partition(" ")
+            yield Waiting(f"{rank} {due}", body, max(0, float(due) - now) / 1000)
+        _, _, claims = self.link.run(self._stats_command(queue))
+        reserved = (body for claim in claims for body in self.link.run((b"HVALS", claim)))
+        yield from (Waiting("", _text(body), is_reserved=True) for body in islice(reserved, depth))
+
+    def _members(self, key: bytes) -> Iterator[tuple[str, str]]:
+        """Yield each member of a sorted set with its score."""
         # Pages go by score, because positions shift as workers claim.
         lowest, seen = b"-inf", 0
         while page := self.link.run(
             (b"ZRANGEBYSCORE", key, lowest, b"+inf", b"WITHSCORES", b"LIMIT", b"%d" % seen, b"100")
         ):
             members, scores = page[::2], page[1::2]
-            yield from map(_text, members)
+            yield from zip(map(_text, members), map(_text, scores), strict=True)
             lowest, seen = scores[-1], scores.count(scores[-1]) + (seen if lowest == scores[-1] else 0)
 
     def oldest(self, queues: Sequence[str]) -> dict[str, list[str]]:
