@@ -13,6 +13,7 @@ from django_jobs.checks import check_database_version, check_mailers, check_sett
 from django_jobs.conf import get_settings, get_startup_settings
 from django_jobs.core import registry
 from django_jobs.core.error_reports import protect_error_mails
+from django_jobs.core.logs import watch_log_records
 from django_jobs.core.monitoring import sentry_support
 from django_jobs.db import prepare_for_a_second_writer
 from django_jobs.db.cursors import hide_own_statements
@@ -22,6 +23,7 @@ from django_jobs.private_apis import is_test_run
 
 # This runs on import, because another app's ready() may dispatch a job before this app's ready() is called.
 register_driver("sync", "django_jobs.execution.inline.SyncDriver")
+watch_log_records()  # A format that names job_id must also work while the other apps load.
 # A project that uses none of this app's own jobs never imports them.
 registry.register_lazily("django_jobs.broadcast", "django_jobs.contrib.broadcasting")
 registry.register_lazily("django_jobs.mail", "django_jobs.contrib.mail")

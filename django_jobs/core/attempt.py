@@ -18,6 +18,7 @@ from django_jobs.core.environment import Environment
 from django_jobs.exceptions import NoCurrentJob, RecordedError
 
 if TYPE_CHECKING:
+    from django_jobs.core.logs import RunLog
     from django_jobs.features.flows.current import RunningChain
     from django_jobs.models import Batch
 
@@ -34,6 +35,8 @@ class Attempt:
     additions = 0  # How many writes, such as new links, wait to be committed with this run's success.
     must_raise: Exception | None = None  # This error ends the run, even if the job catches it.
     announces_success = True  # If false, job_succeeded is not sent for this run.
+    has_ended = False  # Threads that the job started may go on, but they no longer work for it.
+    log: RunLog | None = None  # The job's first log line creates this.
 
     def __init__(self, envelope: Envelope, connection: str, queue: str, environment: Environment) -> None:
         self.envelope = envelope

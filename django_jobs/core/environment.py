@@ -17,6 +17,7 @@ class Environment:
     replays_steps = False  # True if a test wants a workflow to run again from the top after each step.
     # For each assigned job that was started ahead of time: None, or the outcome that keeps it from running.
     started_ahead: dict[str, Any] | None = None
+    attempt: Any = None  # The Attempt whose code this thread is running.
 
     def note_start_ahead(self) -> None:
         """Tell the supervisor that it must undo the start of any assigned job that it takes back."""

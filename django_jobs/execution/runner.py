@@ -16,6 +16,7 @@ from django_jobs.exceptions import InvalidOption, Release, Skip, UnknownJob, Unr
 from django_jobs.execution import outages
 from django_jobs.execution.error_handling import ErrorHandler, store_unreadable
 from django_jobs.execution.history import History
+from django_jobs.execution.logs import save_log
 from django_jobs.execution.policy import Policy
 from django_jobs.execution.recorded import RecordedRun
 from django_jobs.execution.run import Run, Unloadable
@@ -73,6 +74,7 @@ class Runner:
     def _handle(self, run: Run, recorded: RecordedRun | None) -> Outcome:
         transaction = recorded and recorded.transaction
         result = raised = None
+        attempt = self.environment.attempt = run.attempt
         try:
             result = run.handle()
             if transaction:
@@ -80,9 +82,12 @@ class Runner:
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and self.environment.is_callers_thread:
                 raise
-            if recorded and isinstance(error, Block):
-                raise
             raised = error
+        attempt.has_ended, self.environment.attempt = True, None
+        if attempt.log and (attempt.header("track") or not isinstance(raised, Release | Skip | None)):
+            save_log(attempt)
+        if recorded and isinstance(raised, Block):
+            raise raised
         # This is outside the except block, or an error in a hook would carry the job's error into the log.
         if raised is not None:
             if not (transaction and transaction.outcome):

@@ -6,10 +6,14 @@ import os
 import socket
 import threading
 from collections.abc import Sequence
-from time import monotonic
+from time import monotonic, sleep
+
+from django.db import connections
 
 from django_jobs import signals
+from django_jobs.core.attempt import Attempt
 from django_jobs.core.environment import Environment
+from django_jobs.execution.logs import save_log
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.executor.forks import prepare_for_forks
 from django_jobs.worker.executor.process_state import ProcessState
@@ -18,11 +22,13 @@ from django_jobs.worker.executor.thread import WorkerThread
 from django_jobs.worker.exiting import exit_without_waiting
 from django_jobs.worker.groups import ignore_stop_signals, kill_group
 from django_jobs.worker.ipc.channel import Channel
+from django_jobs.worker.ipc.protocol import Reason
 from django_jobs.worker.ipc.status_table import StatusTable
 
 logger = logging.getLogger("django_jobs.worker")
 
 _LOOK_FOR_DEBUGGER_EVERY = 0.5
+_STUCK_AFTER = 0.1  # Seconds after its timeout.
 
 
 def serve(
@@ -76,6 +82,17 @@ def _deliver_interrupts(control: Channel, threads: dict[int, WorkerThread]) -> N
             for thread in list(threads.values()):
                 thread.environment.postpone_deadline(monotonic() - began)
         for order in orders:
-            threads[order.thread_index].environment.interrupt(order)
+            environment = threads[order.thread_index].environment
+            environment.interrupt(order)
+            if order.reason is Reason.TIMEOUT and (attempt := environment.attempt) and attempt.log:
+                threading.Thread(target=_save_log_if_stuck, args=(attempt,), name="jobs-log", daemon=True).start()
     # The supervisor has gone. Nothing renews the leases now, so another worker will soon run these jobs.
     kill_group(os.getpid())
+
+
+def _save_log_if_stuck(attempt: Attempt) -> None:
+    """A job that ignores its timeout is killed, and then cannot store its lines itself."""
+    sleep(_STUCK_AFTER)
+    if not attempt.has_ended:
+        save_log(attempt)
+        connections.close_all()

@@ -54,9 +54,11 @@ def run_executor(
         # These modules import models, so they need the project.
         from django_jobs.worker.executor.process import serve
         from django_jobs.worker.launching.preloading import preload
+        from django_jobs.worker.reporting.job_threads import follow_jobs_into_threads
 
         preload()
         limit_waits_for_streams()
+        follow_jobs_into_threads()
         serve(startup.config, status_table, process_index, sockets)
 
     if has_project:

@@ -7,6 +7,8 @@ import sys
 import warnings
 from datetime import UTC, datetime
 
+from django_jobs.core.logs import NO_JOB
+
 _JOB_FIELDS = ("job_id", "job_name", "queue", "attempt")
 
 
@@ -17,7 +19,7 @@ def json_line(event: str, **fields: object) -> str:
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        fields = {name: getattr(record, name) for name in _JOB_FIELDS if hasattr(record, name)}
+        fields = {name: getattr(record, name) for name in _JOB_FIELDS if getattr(record, name, NO_JOB) != NO_JOB}
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
         return json_line("log", level=record.levelname, logger=record.name, message=record.getMessage(), **fields)

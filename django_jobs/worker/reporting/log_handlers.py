@@ -6,6 +6,7 @@ import threading
 from contextvars import copy_context
 from functools import partial
 
+from django_jobs.core.logs import NO_JOB
 from django_jobs.private_apis import all_log_handlers
 from django_jobs.worker.reporting.background import Background
 
@@ -68,7 +69,9 @@ class _BackgroundFilter:
 
     def _report_dropped(self, count: int) -> None:
         message = f"{count} log records were dropped, because this handler could not keep up."
-        self._emit(logging.LogRecord("django_jobs.worker", logging.WARNING, __file__, 0, message, (), None))
+        record = logging.LogRecord("django_jobs.worker", logging.WARNING, __file__, 0, message, (), None)
+        record.job_id = record.job_name = NO_JOB
+        self._emit(record)
 
 
 class _ExecutorFilter(_BackgroundFilter):
