@@ -1,4 +1,5 @@
 import logging
+from functools import partial
 
 import pytest
 from django.db import connection
@@ -40,7 +41,7 @@ def test_a_projects_own_extra_wins(caplog):
 
 
 def test_a_projects_own_record_factory_keeps_working(caplog, request):
-    request.addfinalizer(lambda original=logging.getLogRecordFactory(): logging.setLogRecordFactory(original))
+    request.addfinalizer(partial(logging.setLogRecordFactory, logging.getLogRecordFactory()))
     logging.setLogRecordFactory(type("OwnRecord", (logging.LogRecord,), {}))
 
     dispatch_sync(say.job("inside"))

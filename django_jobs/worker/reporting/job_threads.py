@@ -19,7 +19,6 @@ def follow_jobs_into_threads() -> None:
         start(thread)
 
     # Jobs may share a pool, so each call belongs to the job that submitted it, whichever job started the thread.
-    @wraps(submit)
     def submit_for_job(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if type(pool) is not ThreadPoolExecutor:  # A subclass may pickle the call.
             return submit(pool, function, *args, **kwargs)
