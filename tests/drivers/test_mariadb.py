@@ -16,7 +16,8 @@ from tests.sample.factories import NoteFactory
 from tests.sample.jobs.basic import mark
 from tests.sample.jobs.databases import measure_and_fail, query, sleep_in_mariadb
 from tests.sample.models import Note
-from tests.support.servers import MariaDB, wait_until
+from tests.support.servers import wait_until
+from tests.support.stores import MYSQL_SERVER
 
 pytestmark = pytest.mark.stores("mariadb")
 at_both_isolation_levels = pytest.mark.parametrize("isolation", ["read committed", "repeatable read"])
@@ -50,7 +51,7 @@ def test_the_largest_job_runs_retries_and_fails_although_escaping_would_double_i
 
 
 def test_a_job_past_a_lowered_packet_limit_is_refused_and_spares_the_transaction(project):
-    project.own_server(lambda: MariaDB(max_allowed_packet="1M", innodb_flush_log_at_trx_commit=2))
+    project.own_server(lambda: MYSQL_SERVER(max_allowed_packet="1M", innodb_flush_log_at_trx_commit=2))
 
     with transaction.atomic():
         NoteFactory()

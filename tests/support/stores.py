@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.servers import Beanstalkd, MariaDB, Postgres, Redis, ServerMissing, Sqs
+from tests.support.servers import Beanstalkd, MariaDB, MySQL, Postgres, Redis, ServerMissing, Sqs
 
 # Each store's database, and its broker if it has one.
 STORES = {
@@ -17,9 +17,10 @@ STORES = {
     "sqs": ("postgresql", "sqs"),
 }
 USUAL_STORES = ("sqlite", "postgresql", "mariadb", "redis")
+MYSQL_SERVER = MySQL if os.environ.get("TEST_MYSQL") else MariaDB
 SERVERS = {
     "postgresql": lambda: Postgres(fsync="off", max_connections=300),
-    "mariadb": lambda: MariaDB(innodb_flush_method="nosync", max_connections=300),
+    "mariadb": lambda: MYSQL_SERVER(innodb_flush_method="nosync", max_connections=300),
     "redis": Redis,
     "beanstalkd": Beanstalkd,
     "sqs": Sqs,

@@ -18,9 +18,7 @@ class MariaDB(Server):
         self._run("mariadb-install-db", *self._storage, *options, "--innodb-flush-method=nosync")
 
     def command(self):
-        settings = {"bind_address": HOST, "port": self.port, "socket": self.directory / "socket"}
-        options = [f"--{name}={value}" for name, value in (settings | self.settings).items()]
-        return [self.program("mariadbd"), *self._storage, *options]
+        return [self.program("mariadbd"), *self._storage, *self._options]
 
     def ready(self):
         try:
@@ -34,6 +32,11 @@ class MariaDB(Server):
         statement = f"CREATE DATABASE {name} CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci"
         self._run("mariadb", "--no-defaults", f"--host={HOST}", f"--port={self.port}", "--user=root", "-e", statement)
         return {"ENGINE": "django.db.backends.mysql", "NAME": name, "USER": "root", "HOST": HOST, "PORT": self.port}
+
+    @property
+    def _options(self):
+        settings = {"bind_address": HOST, "port": self.port, "socket": self.directory / "socket"}
+        return [f"--{name}={value}" for name, value in (settings | self.settings).items()]
 
     @property
     def _storage(self):
