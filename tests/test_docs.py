@@ -31,7 +31,7 @@ from django_jobs.lifecycle.outcome import Ending
 from tests.support.manual import FENCE, steps_of
 from tests.support.processes import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").glob("*.md")) - {ROOT / "docs" / "index.md"})]
 COMMANDS = {name: app for name, app in sorted(get_commands().items()) if app.startswith("django_jobs")}
 PUBLIC_MODULES = [
     "django_jobs",
