@@ -1,6 +1,7 @@
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
+from difflib import get_close_matches
 from functools import partial
 
 import django
@@ -23,7 +24,7 @@ def check_settings(**kwargs: object) -> list[CheckMessage]:
             check()
         except JobsError as error:
             problems.setdefault(str(error), Error(str(error), id=f"django_jobs.{code}"))
-    warnings = (_check_transactions, _check_carriers, _check_retries, _check_unseen_schedules)
+    warnings = (_check_transactions, _check_carriers, _check_retries, _check_routes, _check_unseen_schedules)
     return list(problems.values()) or [message for check in warnings for message in check()]
 
 
@@ -62,6 +63,7 @@ def _checks() -> Iterator[tuple[str, Callable[[], object]]]:
     from django_jobs.core import registry
     from django_jobs.core.context import get_carriers
     from django_jobs.core.options import options_from_settings
+    from django_jobs.core.routes import get_routes
     from django_jobs.core.tracing import get_spans
     from django_jobs.db.access import get_dialect
     from django_jobs.dispatching.route import default_route
@@ -71,6 +73,7 @@ def _checks() -> Iterator[tuple[str, Callable[[], object]]]:
     for name in get_settings().connections:
         yield "E002", partial(get_driver, name)
         yield "E003", partial(options_from_settings, name)
+    yield "E008", get_routes
     yield "E002", _require_separate_connections
     # Without DATABASES, as when an image is built, Django uses a dummy backend.
     if connections[get_settings().database].settings_dict["ENGINE"] != "django.db.backends.dummy":
@@ -129,6 +132,20 @@ def _check_retries() -> Iterator[CheckMessage]:
                 hint="Give the job its own tries. The first run counts as a try.",
                 id="django_jobs.W011",
             )
+
+
+def _check_routes() -> Iterator[CheckMessage]:
+    from django_jobs.core import registry
+    from django_jobs.core.routes import unmatched_patterns
+
+    for pattern in unmatched_patterns():
+        close = get_close_matches(pattern, registry.names(), n=1)
+        yield Warning(
+            f"JOBS['ROUTES'] has the pattern {pattern!r}, which matches no job.",
+            hint="A pattern must match a job's whole name, and * stands for any text."
+            + "".join(f" The closest name is {name!r}." for name in close),
+            id="django_jobs.W008",
+        )
 
 
 def _check_unseen_schedules() -> Iterator[CheckMessage]:

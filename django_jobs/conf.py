@@ -24,6 +24,7 @@ DEFAULTS: dict[str, Any] = {
     "DATABASE_WAIT": 3600,
     "RETENTION": 7 * 86400,
     "OPTIONS": {},
+    "ROUTES": {},
     "MODULES": [],
     "CONTEXT": [],
     "METRICS": True,
@@ -79,6 +80,7 @@ class JobsSettings:
     database_wait: float
     retention: float
     options: Mapping[str, Any]
+    routes: Mapping[str, Mapping[str, Any]]
     modules: tuple[str, ...]
     context: tuple[str, ...]
     metrics: bool
@@ -117,6 +119,7 @@ def get_settings() -> JobsSettings:
         database_wait=setting("DATABASE_WAIT", parsing.seconds),
         retention=setting("RETENTION", parsing.seconds),
         options=setting("OPTIONS", _mapping),
+        routes=_routes(setting("ROUTES", _mapping)),
         modules=setting("MODULES", _dotted_paths),
         context=setting("CONTEXT", _dotted_paths),
         metrics=setting("METRICS", parsing.flag),
@@ -172,6 +175,14 @@ def _mapping(value: object) -> Mapping[str, Any]:
     if isinstance(value, Mapping):
         return value
     raise ValueError("a dict")
+
+
+def _routes(routes: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
+    for pattern, options in routes.items():
+        read("A key of JOBS['ROUTES']", pattern, parsing.display_name)
+        if not (isinstance(options, Mapping) and all(isinstance(name, str) for name in options)):
+            raise InvalidSetting(f"JOBS['ROUTES'][{pattern!r}] must be a dict of options, such as {{'queue': 'mail'}}.")
+    return routes
 
 
 def _dotted_paths(value: object) -> tuple[str, ...]:

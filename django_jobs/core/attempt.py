@@ -29,6 +29,10 @@ def worker_name(pid: int) -> str:
     return f"{socket.gethostname()[:50]}:{pid}"
 
 
+def _as_datetime(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, timezone.get_current_timezone())
+
+
 class Attempt:
     """One run of a job. current_job() returns it."""
 
@@ -72,10 +76,20 @@ class Attempt:
         return worker_name(os.getpid())
 
     @property
+    def dispatched_at(self) -> datetime:
+        """When the job was dispatched. It is the same on every try."""
+        return _as_datetime(self.envelope.get("dispatched", self.envelope["due"]))
+
+    @property
+    def due_at(self) -> datetime:
+        """When this run was due: at the dispatch, or at the end of the job's delay or backoff."""
+        return _as_datetime(self.envelope.get("due_again", self.envelope["due"]))
+
+    @property
     def scheduled_for(self) -> datetime | None:
         """The time that a schedule dispatched the job for, however late it runs. It is in the schedule's time zone."""
         header = self.header("schedule")
-        return datetime.fromtimestamp(header["for"] / 1000, timezone.get_current_timezone()) if header else None
+        return _as_datetime(header["for"]) if header else None
 
     @property
     def batch(self) -> Batch | None:

@@ -43,6 +43,8 @@ class Envelope(TypedDict):
     id: str
     job: str
     due: int  # When the job was first due. Times are milliseconds since the epoch.
+    dispatched: NotRequired[int]  # When the job was dispatched, if that differs from "due".
+    expires: NotRequired[dict[str, int]]  # "at" a time, or milliseconds "after" it is due. A start removes this.
     locale: list[Any]  # The language and the time zone.
     args: dict[str, Any]
     sealed: NotRequired[str]  # The arguments, encrypted. "args" is then empty.
@@ -93,6 +95,10 @@ def _is_outage(record: Any) -> bool:
     )
 
 
+def _is_expiry(value: object) -> bool:
+    return type(value) is dict and _is_count(value.get("at", value.get("after")))
+
+
 def _is_storable(text: object) -> bool:
     return type(text) is str and not UNSTORABLE.search(text)
 
@@ -109,6 +115,8 @@ _OPTIONAL: dict[str, Callable[[Any], bool]] = {
     "trace": lambda value: type(value) is dict and all(type(header) is str for header in value.values()),
     "priority": lambda value: type(value) is int and abs(value) <= MAX_PRIORITY,
     "options": lambda value: type(value) is dict,
+    "dispatched": _is_count,
+    "expires": _is_expiry,
     "due_again": _is_count,
     "failures": _is_count,
     "releases": _is_count,
@@ -196,6 +204,19 @@ def identify(body: str) -> tuple[str, str]:
 def printable(text: str) -> str:
     """Escape control characters, so that stored text is safe in one line of a log or a terminal."""
     return text if text.isprintable() else repr(text)[1:-1]
+
+
+def set_due(stored: Envelope, delay: float = 0) -> None:
+    """Change when the job is first due, and keep the time of its dispatch."""
+    stored.setdefault("dispatched", stored["due"])
+    stored["due"] = timestamp(delay)
+
+
+def make_due_now(stored: Envelope) -> None:
+    if "due_again" in stored:
+        stored["due_again"] = timestamp()
+    else:
+        set_due(stored)
 
 
 def timestamp(delay: float = 0) -> int:

@@ -43,7 +43,7 @@ class Environment:
         """Make a quick query before the job's code runs. A worker gives up if the store does not answer."""
         return step(*args)
 
-    def arm(self, timeout: float | None) -> None:
+    def arm(self, timeout: float | None, grace: float) -> None:
         """Start the timeout. From now on, the job's code may be interrupted."""
 
     def restart_timeout(self) -> None:

@@ -29,12 +29,14 @@ class Options(TypedDict, total=False):
     connection: str
     queue: str
     delay: Duration | datetime | None
+    expires: Duration | datetime | None
     priority: int
     tries: int | None
     backoff: Backoff | None
     retry_until: Duration | datetime | None
     retry_on: type[BaseException] | Sequence[type[BaseException]]
     timeout: Duration | None
+    timeout_grace: Duration
     fail_on_timeout: bool
     max_crashes: int
     delete_when_missing: bool
@@ -57,16 +59,19 @@ class JobOptions(Options, total=False):
     loader: str
 
 
+DEFAULT_GRACE = 2.0  # An interrupted job has this many seconds to clean up.
 DEFAULTS: OptionValues = {
     "connection": None,
     "queue": None,
     "delay": None,
+    "expires": None,
     "priority": 0,
     "tries": 3,
     "backoff": None,
     "retry_until": None,
     "retry_on": (BaseException,),
     "timeout": 60.0,
+    "timeout_grace": DEFAULT_GRACE,
     "fail_on_timeout": False,
     "max_crashes": 3,
     "delete_when_missing": False,
@@ -110,6 +115,12 @@ def _optional(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
             raise ValueError(f"{expected}, or None") from None
 
     return parse_optional
+
+
+def _expiry(value: object) -> float | datetime:
+    if value in (0, "0"):  # This may be meant as "never", and would skip every job.
+        raise ValueError("a datetime, or more than 0 seconds")
+    return moment(value)
 
 
 def _backoff(value: object) -> object:
@@ -172,12 +183,14 @@ PARSERS: Mapping[str, Callable[[Any], Any]] = {
     "connection": parsing.queue_name,
     "queue": parsing.queue_name,
     "delay": _optional(moment),
+    "expires": _optional(_expiry),
     "priority": partial(parsing.whole_number, lowest=-MAX_PRIORITY, highest=MAX_PRIORITY),
     "tries": _optional(partial(parsing.whole_number, lowest=1)),
     "backoff": _optional(_backoff),
     "retry_until": _optional(moment),
     "retry_on": _exception_classes,
     "timeout": _optional(parsing.positive_seconds),
+    "timeout_grace": parsing.positive_seconds,
     "fail_on_timeout": parsing.flag,
     "max_crashes": parsing.whole_number,
     "delete_when_missing": parsing.flag,
@@ -198,7 +211,7 @@ IDENTITY = dict.fromkeys(["name", "aliases", "loader"], "Set it where the job is
 _NOT_IN_SETTINGS = {
     **IDENTITY,
     "connection": "Use JOBS['DEFAULT'].",
-    "queue": "Use the connection's 'QUEUE'.",
+    "queue": "Use the connection's 'QUEUE', or JOBS['ROUTES'].",
 }
 _KNOWN_AS = {
     "countdown": "delay",

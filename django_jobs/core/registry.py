@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ CALL_PREFIX = "call:"  # The prefix of the name of a signed call, which needs no
 
 _by_name: dict[str, Definition] = {}
 _lazy_modules: dict[str, str] = {}
+# A library that declares its jobs on demand adds a function that lists their names, for the check of JOBS["ROUTES"].
+name_sources: list[Callable[[], Iterable[str]]] = []
 
 
 def register(definition: Definition) -> None:
@@ -52,6 +55,12 @@ def find(name: str) -> Definition:
         f"No job is named {name!r}. If it is new, restart the workers, and check that its app is in their "
         "INSTALLED_APPS or its module is in JOBS['MODULES']. If it was moved or renamed, add this name to its aliases."
     )
+
+
+def names() -> list[str]:
+    """Return the name of each job that is declared or can be declared on demand. Aliases are left out."""
+    on_demand = [name for source in name_sources for name in source()]
+    return [*(definition.name for definition in definitions()), *_lazy_modules, *on_demand]
 
 
 def definitions() -> list[Definition]:

@@ -39,7 +39,8 @@ class PendingJob:
     def rewrite(self, delay: float) -> None:
         """Put the present headers and a new delay into the envelope."""
         stored = envelope.loads(self.message.body)
-        stored["features"], stored["due"] = self.headers, envelope.timestamp(delay)
+        stored["features"] = self.headers
+        envelope.set_due(stored, delay)
         self.message = self.message._replace(body=envelope.dumps(stored), delay=delay)
 
 

@@ -7,12 +7,13 @@ from datetime import datetime
 from typing import Any
 
 from django_jobs.conf import cached_from_settings, get_settings
-from django_jobs.core import clock, codec, envelope
+from django_jobs.core import clock, codec, envelope, expiry
 from django_jobs.core.context import capture_context, get_carriers
 from django_jobs.core.definition import NO_OPTIONS, BoundJob, Definition
 from django_jobs.core.encryption import encrypt, get_cipher
 from django_jobs.core.loading import location_member
 from django_jobs.core.options import OptionValues, layer, options_from_settings, resolve, seconds_until
+from django_jobs.core.routes import routed_options
 from django_jobs.core.tracing import get_spans
 from django_jobs.dispatching.pending import PendingJob, header_builders
 from django_jobs.drivers import get_driver
@@ -22,7 +23,7 @@ from django_jobs.exceptions import InvalidJob, InvalidOption, InvalidSetting, Un
 
 # These options act at the dispatch. Any other option that a dispatch is given is stored in the envelope.
 _FOR_SENDING = frozenset(
-    {"connection", "queue", "delay", "priority", "after_commit"}
+    {"connection", "queue", "delay", "expires", "priority", "after_commit"}
     | {"unique", "debounce", "concurrency", "rate_limit", "track", "encrypt"}
 )
 
@@ -41,12 +42,12 @@ class Route:
     """Everything that a job's options decide at dispatch. It is computed once for any number of jobs."""
 
     def __init__(self, definition: Definition, given: OptionValues) -> None:
-        own = layer(definition.options, given)
+        routed, own = routed_options(definition.name), layer(definition.options, given)
         try:
-            self.connection = get_settings().connection(own.get("connection")).name
+            self.connection = get_settings().connection(own.get("connection", routed.get("connection"))).name
         except InvalidSetting as error:
             raise InvalidOption(f"{definition.path}: {error}") from None
-        options = resolve(options_from_settings(self.connection), own)
+        options = resolve(resolve(options_from_settings(self.connection), routed), own)
         self.options: OptionValues = options
         self.queue: str = options["queue"]
         self.priority: int = options["priority"]
@@ -67,6 +68,7 @@ class Route:
         # send() would add the environment's id too, but at a cost for each job.
         stamp = "" if driver.joins_transactions or driver.in_process else get_environment().member
         self._fixed = f'"job":{json.dumps(definition.name)}{stamp}{location_member(definition)}'
+        self._fixed += expiry.member(options["expires"])
         self._lacks_worker = not (definition.is_reachable or driver.in_process)
         if self.priority:
             self._fixed += f',"priority":{self.priority}'
@@ -93,8 +95,11 @@ class Route:
             members += capture_context()
         if self._spans:
             members += self._spans.dispatched(job_id, job.name, self.connection, self.queue)
+        now = clock.time()
+        if delay:
+            members += f',"dispatched":{int(now * 1000)}'
         body = (
-            f'{self._head}"id":"{job_id}",{self._fixed},"due":{int((clock.time() + delay) * 1000)},{members},'
+            f'{self._head}"id":"{job_id}",{self._fixed},"due":{int((now + delay) * 1000)},{members},'
             f'"args":{arguments}}}'
         )
         if len(body) > envelope.MAX_BYTES:

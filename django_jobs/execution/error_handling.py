@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from django_jobs import signals
 from django_jobs.conf import get_settings
-from django_jobs.core import envelope
+from django_jobs.core import envelope, expiry
 from django_jobs.core.options import moment, seconds_until
 from django_jobs.core.tracing import get_spans
 from django_jobs.exceptions import (
@@ -96,6 +96,7 @@ class ErrorHandler:
         if new_crashes := history.unended_starts + bool(history.death):
             crashes = self.stored["crashes"] = self.stored.get("crashes", 0) + new_crashes
             self.stored["careful"] = True
+            self.stored.pop("expires", None)
             how = history.death or "its worker died"
             error = JobCrashed(f"The process that ran the job died ({how}). Crashes so far: {crashes}.")
             if history.death:
@@ -121,6 +122,8 @@ class ErrorHandler:
             error = errors.leaves(error)[0]
         if isinstance(error, JobInterrupted):
             self.run.log(logging.WARNING, f"was interrupted. {error}")
+            if self.run.has_started and "expires" in self.stored:
+                return self._requeue(Ending.INTERRUPTED, "", 0)  # The new envelope does not expire.
             return Outcome(Ending.INTERRUPTED)
         if isinstance(error, Unloadable):
             return self._unloadable(error.error)
@@ -134,6 +137,11 @@ class ErrorHandler:
     def _skipped(self, reason: str) -> Outcome:
         end = End(self.attempt.id, SKIPPED, reason) if "features" in self.stored else None
         return Outcome(Ending.DISCARDED, reason, end=end)
+
+    def expire(self) -> Outcome:
+        self.run.notify_discarded(expiry.REASON)
+        late = (envelope.timestamp() - expiry.deadline(self.stored)) / 1000
+        return self._skipped(expiry.REASON)._replace(ending=Ending.EXPIRED, detail=f"{late:.1f} s too late to start")
 
     def wait_for_database(self, delay: float) -> Outcome:
         return self._requeue(Ending.POSTPONED, "its database is unavailable", delay)
@@ -225,5 +233,7 @@ class ErrorHandler:
         errors.remember(self.stored, errors.describe(self.run.fit_to_show(error), self._number))
 
     def _requeue(self, ending: Ending, detail: str, delay: float, due: int | None = None) -> Outcome:
+        if self.run.has_started:
+            self.stored.pop("expires", None)
         self.stored["due_again"] = due or envelope.timestamp(delay)
         return Outcome(ending, detail, envelope.dumps(self.stored), delay)

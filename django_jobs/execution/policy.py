@@ -41,6 +41,7 @@ class Policy:
     def __init__(self, options: OptionValues) -> None:
         self.options = options
         self.timeout: float | None = options["timeout"]
+        self.timeout_grace: float = options["timeout_grace"]
         self.runs_once: bool = options["tries"] == 1
         self.is_atomic: bool = options["atomic"]
         self.middleware = tuple(map(_prepare, options["middleware"]))

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db import DatabaseError, InterfaceError
 
-from django_jobs.core import codec, envelope
+from django_jobs.core import codec, envelope, expiry
 from django_jobs.core.encryption import encrypt
 from django_jobs.core.envelope import Envelope
 from django_jobs.db.access import transact, translate_errors
@@ -17,12 +17,12 @@ from django_jobs.exceptions import JobsError, UnencodableArgument, UnreadableEnv
 from django_jobs.execution.errors import type_name
 from django_jobs.execution.handler_transaction import HandlerTransaction
 from django_jobs.execution.run import Run
-from django_jobs.lifecycle import starting
+from django_jobs.lifecycle import records, starting
 from django_jobs.lifecycle.features import features_among, header_problem
 from django_jobs.lifecycle.outcome import STORE_RETRY_DELAY, SUCCESS, End, Ending, Outcome
 from django_jobs.lifecycle.resending import mark_seen
 from django_jobs.lifecycle.starting import Block
-from django_jobs.lifecycle.states import SUCCEEDED
+from django_jobs.lifecycle.states import RUNNING, SUCCEEDED
 from django_jobs.lifecycle.transitions import finish
 
 _STORE_ERRORS = (JobsError, DatabaseError, InterfaceError)
@@ -53,6 +53,18 @@ class RecordedRun:
             return starting.check([self.run.stored])[self.attempt.id]
 
         return self._or_postponed(check)
+
+    def check_before_expiry(self) -> Outcome | None:
+        """If the job's time is up, read its record: the message may be stale, or a run may have been cut short."""
+        stored = self.run.stored
+
+        def check() -> Outcome | None:
+            record = records.first(records.read([self.attempt.id]))
+            if record and record.state == RUNNING and self.attempt.id not in (self.environment.started_ahead or ()):
+                del stored["expires"]
+            return records.obsolete(stored, record)
+
+        return self._or_postponed(check) if "expires" in stored and expiry.has_expired(stored) else None
 
     def start(self, known_names: Collection[str]) -> Outcome | None:
         """Start the job, or return its veto. The thread's next jobs start too, if `known_names` has their names."""

@@ -100,7 +100,7 @@ class Run:
         error: BaseException | None = None
         try:
             try:
-                environment.arm(self.policy.timeout)
+                environment.arm(self.policy.timeout, self.policy.timeout_grace)
                 result = self._in_its_context(action) if "context" in self.stored else action()
             finally:
                 interruption = environment.disarm()

@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 from django_jobs import signals
-from django_jobs.core import codec, envelope, loading
+from django_jobs.core import codec, envelope, expiry, loading
 from django_jobs.core.attempt import Attempt
 from django_jobs.core.context import CleanContexts
 from django_jobs.core.definition import NO_OPTIONS, Definition
 from django_jobs.core.environment import Environment
 from django_jobs.core.options import OptionValues, layer, options_from_settings, parse_options, resolve
+from django_jobs.core.routes import routed_options
 from django_jobs.db.access import transact
 from django_jobs.exceptions import InvalidOption, Release, Skip, UnknownJob, UnreadableEnvelope
 from django_jobs.execution import outages
@@ -34,6 +35,7 @@ class Runner:
         self.environment = environment
         self._shared = layer(options_from_settings(connection), flags)
         self._policies: dict[Definition, Policy] = {}
+        self._routed: dict[Definition, OptionValues] = {}
         self._known_names: set[str] = set()
         self._clean_context = CleanContexts().with_locale
 
@@ -56,18 +58,21 @@ class Runner:
         outcome = history and recorded.check_redelivery()
         if outcome and (outcome.is_final or not (history and history.was_witnessed)):
             return outcome
-        if outcome := self._review(run, history):
+        if outcome := recorded.check_before_expiry() or self._review(run, history):
             return recorded.put_back(outcome)
         if run.is_known and (veto := recorded.start(self._known_names)):
             return veto
         try:
             return recorded.put_back(self._handle(run, recorded))
         except Block as block:
+            run.stored.pop("expires", None)
             return recorded.put_back(Outcome(Ending.POSTPONED, str(block)), block)
 
     def _review(self, run: Run, history: History | None) -> Outcome | None:
         if (history or "due_again" in run.stored) and (outcome := ErrorHandler(run).review(history)):
             return outcome
+        if "expires" in run.stored and expiry.has_expired(run.stored):
+            return ErrorHandler(run).expire()
         delay = outages.delay_before_start(run)
         return None if delay is None else ErrorHandler(run).wait_for_database(delay)
 
@@ -145,7 +150,12 @@ class Runner:
                 given = parse_options(codec.decode_named(stored["options"], rows=False, code=True), stored["job"])
             except InvalidOption as error:
                 raise UnknownJob(f"The job has options that this release cannot use. {error}") from None
-            return definition, Policy(resolve(self._shared, layer(definition.options, given)))
+            return definition, self._policy(definition, given)
         if definition not in self._policies:
-            self._policies[definition] = Policy(resolve(self._shared, definition.options))
+            self._policies[definition] = self._policy(definition, NO_OPTIONS)
         return definition, self._policies[definition]
+
+    def _policy(self, definition: Definition, given: OptionValues) -> Policy:
+        if definition not in self._routed:
+            self._routed[definition] = resolve(self._shared, routed_options(definition.name))
+        return Policy(resolve(self._routed[definition], layer(definition.options, given)))

@@ -19,12 +19,13 @@ class Ending(StrEnum):
     RELEASED = "released"
     FAILED = "failed"
     DISCARDED = "discarded"
+    EXPIRED = "expired"
     BLOCKED = "parked"  # The job waits in its record, outside the queue.
     POSTPONED = "postponed"  # The job could not start, and spends no try.
     INTERRUPTED = "interrupted"
 
 
-_FINAL = frozenset({Ending.SUCCEEDED, Ending.FAILED, Ending.DISCARDED, Ending.BLOCKED})
+_FINAL = frozenset({Ending.SUCCEEDED, Ending.FAILED, Ending.DISCARDED, Ending.EXPIRED, Ending.BLOCKED})
 
 
 class Outcome(NamedTuple):

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from django_jobs.core import envelope
+from django_jobs.core import envelope, expiry
 from django_jobs.core.envelope import Envelope
 from django_jobs.db import sql
 from django_jobs.db.access import get_dialect, now_sql
 from django_jobs.db.sql import Values, execute, query
 from django_jobs.dispatching.pending import PendingJob
 from django_jobs.lifecycle.outcome import ALREADY_ENDED, STALE, End, Outcome
-from django_jobs.lifecycle.states import ENDED, PENDING, QUEUED, SENT, SKIPPED, TRANSITIONS
+from django_jobs.lifecycle.states import CANCELLED, ENDED, PENDING, QUEUED, SENT, SKIPPED, TRANSITIONS
 from django_jobs.models import JobRecord
 from django_jobs.models.paging import pages
 
@@ -32,6 +32,11 @@ class Record(NamedTuple):
     read_at: int  # The time on the database's clock.
     envelope: str  # Blank unless it was asked for.
     outcome: str = ""  # finish() sets this for the features' hooks.
+
+    @property
+    def was_called_off(self) -> bool:
+        """Whether the job was cancelled or has expired. Unlike a job that skips itself, it leaves work undone."""
+        return self.state == CANCELLED or (self.state == SKIPPED and self.outcome == expiry.REASON)
 
 
 class FromNow(NamedTuple):

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from django.db.models import QuerySet
 
-from django_jobs.core import envelope
+from django_jobs.core import envelope, expiry
 from django_jobs.db.access import transact, translate_errors
 from django_jobs.exceptions import UnreadableEnvelope
 from django_jobs.lifecycle import records
@@ -72,6 +72,8 @@ def _of_generation(body: str, generation: int) -> str:
     with suppress(UnreadableEnvelope):
         stored = envelope.loads(body)
         stored["round"] = generation
-        stored["due_again" if "due_again" in stored else "due"] = envelope.timestamp()
+        if "expires" in stored:  # The new due time must not give the job longer.
+            stored["expires"] = {"at": expiry.deadline(stored)}
+        envelope.make_due_now(stored)
         return envelope.dumps(stored)
     return body

@@ -103,6 +103,7 @@ def _reset(failed: FailedJob, generations: dict[str, int]) -> PendingJob:
         return PendingJob(job_id, "", connection, Outgoing(queue, body), {})
     for key in ("failures", "releases", "crashes", "waited_for_code", "outage", "verdict", "due_again", "round"):
         stored.pop(key, None)  # type: ignore[misc]
+    stored.pop("expires", None)  # Whoever retries a job wants it to run.
     if "features" in stored:
         stored["retried"] = True
     if job_id in generations:

@@ -171,7 +171,7 @@ def from_text(job_id: str, connection: str, queue: str, body: str, delay: float 
     if delay is None:
         delay = max(0, stored.get("due_again", stored["due"]) / 1000 - clock.time())
     else:
-        stored["due"] = envelope.timestamp(delay)
+        envelope.set_due(stored, delay)
         body = envelope.dumps(stored)
     message = Outgoing(queue, body, stored.get("priority", 0), delay)
     return PendingJob(

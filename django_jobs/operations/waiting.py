@@ -118,7 +118,7 @@ def _due_now(message: Message) -> Return:
     if message.starts is not None:
         return Return(message)  # A new envelope would forget its crashes.
     # The due time changes too, or a limit that blocks the job would bring the delay back.
-    stored["due_again" if "due_again" in stored else "due"] = envelope.timestamp()
+    envelope.make_due_now(stored)
     return Return(message, envelope.dumps(stored))
 
 

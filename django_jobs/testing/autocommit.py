@@ -37,7 +37,7 @@ class FakeEnvironment(Environment):
                 stack.enter_context(connection.execute_wrapper(_isolate_error))
             yield
 
-    def arm(self, timeout: float | None) -> None:
+    def arm(self, timeout: float | None, grace: float) -> None:
         self._earlier_hooks = [private_apis.count_commit_callbacks(connection) for connection in self._test_connections]
 
     def clean_up(self) -> bool:

@@ -53,9 +53,10 @@ def _advance(flows: Sequence[FlowState], ended: Mapping[str, Sequence[Record]]) 
     _add_counts(flows, counts)
     ends += _queue_callbacks([flow for flow in flows if counts[flow.id][FAILED]], CATCH)
     for flow in flows:
-        must_cancel = (
-            counts[flow.id][CANCELLED] if flow.sequential else flow.cancel_on_failure and counts[flow.id][FAILED]
-        )
+        if flow.sequential:
+            must_cancel = any(link.was_called_off for link in ended[flow.id])
+        else:
+            must_cancel = flow.cancel_on_failure and bool(counts[flow.id][FAILED])
         if must_cancel and not flow.cancelled:
             ends += cancel_members(flow)
     chains = [flow for flow in flows if flow.sequential and flow.pending and not flow.cancelled]

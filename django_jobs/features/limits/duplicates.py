@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from django_jobs.core import envelope
+from django_jobs.core import envelope, expiry
 from django_jobs.db.access import store_now, transact, translate_errors
 from django_jobs.db.sql import execute, query
 from django_jobs.dispatching.route import new_id
@@ -33,11 +33,11 @@ def discard(owner_ids: Sequence[str]) -> None:
 
 
 def settle(ended: Sequence[Record]) -> FollowUp | None:
-    """Delete the duplicates of jobs that have ended. Return a follow-up that dispatches those of cancelled jobs."""
+    """Delete the duplicates of jobs that have ended. Return a follow-up that dispatches those of jobs called off."""
     rows = query(f"SELECT id, owner_id FROM {_TABLE} WHERE owner_id IN %s", [record.id for record in ended])
     if not rows:
         return None
-    cancelled = {record.id for record in ended if record.state == CANCELLED}
+    cancelled = {record.id for record in ended if record.was_called_off}
     return lambda: _settle([row.id for row in rows], cancelled)
 
 
@@ -58,6 +58,8 @@ def _dispatch(duplicates: Sequence[Duplicate]) -> list[End]:
     pending_jobs = []
     for duplicate in (each for each in duplicates if each.batch_id not in cancelled):
         stored = envelope.loads(duplicate.envelope)
+        if expiry.has_expired(stored):
+            continue
         stored["id"] = new_id()
         stored.pop("round", None)
         stored.pop("retried", None)

@@ -67,7 +67,9 @@ class UniqueFeature(Feature):
         if dropped:
             # One duplicate from each batch is enough, since a batch's duplicates are all cancelled together.
             kept = duplicates.kept_for([owner for owner, _ in dropped])
-            duplicates.keep([_as_duplicate(pending) for key, pending in dropped.items() if key not in kept])
+            # A duplicate that expires is always kept, because it may outlive the earlier ones.
+            wanted = (pending for key, pending in dropped.items() if key not in kept or _expires(pending))
+            duplicates.keep(list(map(_as_duplicate, wanted)))
 
     def before_start(self, envelopes: Sequence[Envelope]) -> Decision:
         start = _Start({stored["features"]["unique"]["key"] for stored in envelopes})
@@ -94,6 +96,10 @@ class UniqueFeature(Feature):
 
     def sweep(self) -> bool:
         return duplicates.sweep()
+
+
+def _expires(pending: PendingJob) -> bool:
+    return "expires" in envelope.loads(pending.message.body)
 
 
 def _as_duplicate(pending: PendingJob) -> Duplicate:

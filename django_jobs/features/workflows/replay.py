@@ -42,8 +42,8 @@ def note_progress(attempt: Attempt, finished: int) -> None:
     header = attempt.header("workflow")
     if header.get("finished", 0) != finished:
         header["finished"] = finished
-        attempt.envelope["due"] = envelope.timestamp()  # A retry_until that is a duration counts from this time.
-        for key in ("failures", "crashes", "releases", "outage"):
+        envelope.set_due(attempt.envelope)  # A retry_until that is a duration counts from this time.
+        for key in ("failures", "crashes", "releases", "outage", "expires"):
             attempt.envelope.pop(key, None)  # type: ignore[misc]
 
 

@@ -124,7 +124,7 @@ def after_undo_job(job: Record) -> None:
 def _queue_undo_job(model: Record, workflow_id: str) -> str | None:
     with suppress(UnreadableEnvelope):
         stored = envelope.loads(model.envelope)
-        for key in (*_OF_THE_OLD_RUNS, "outage", "errors", "verdict"):
+        for key in (*_OF_THE_OLD_RUNS, "outage", "errors", "verdict", "expires"):
             stored.pop(key, None)  # type: ignore[misc]
         headers = stored.get("features", {})
         shown = {name: headers[name] for name in _SHOWN_TO_THE_REPLAY if name in headers}

@@ -27,6 +27,7 @@ from django_jobs.worker.ipc.status_table import (
     START_BY,
     STARTED_AHEAD,
     STOPPING,
+    TIMEOUT_GRACE,
 )
 
 # The time allowed between the end of a job's code and its outcome. After that, the process is killed.
@@ -83,7 +84,8 @@ class WorkerEnvironment(Environment):
         finally:
             self.cells[self.position] = NO_DEADLINE
 
-    def arm(self, timeout: float | None) -> None:
+    def arm(self, timeout: float | None, grace: float) -> None:
+        self.header[TIMEOUT_GRACE] = grace
         self._timeout, self._interruption = timeout, None
         self._is_armed = True
         self.cells[self.position] = NO_DEADLINE if timeout is None else -(monotonic() + timeout)

@@ -25,7 +25,8 @@ MAY_KEEP = 7  # No other job waits, so the thread may finish its job's record an
 RESPONDED = 4  # The executor has received the order, so it is not frozen.
 AT_LOCK = 5  # The job is waiting for a lock that another job may have leaked.
 STARTED_AHEAD = 6  # The executor sets this before it records the starts of jobs that it has not reached yet.
-_HEADER = 8
+TIMEOUT_GRACE = 8  # The executor sets this to the running job's timeout_grace.
+_HEADER = 9
 
 # Then comes one cell for each job, which the executor writes. It is UNSTARTED, or the negative of a running job's
 # deadline, or the seconds that the job took to succeed.

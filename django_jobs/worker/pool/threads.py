@@ -4,6 +4,7 @@ import math
 import socket
 from typing import Any, NamedTuple
 
+from django_jobs.core.options import DEFAULT_GRACE
 from django_jobs.drivers.base import Message
 from django_jobs.execution.history import History
 from django_jobs.worker.ipc.channel import Channel
@@ -17,12 +18,12 @@ from django_jobs.worker.ipc.status_table import (
     START_BY,
     STARTED_AHEAD,
     STOPPING,
+    TIMEOUT_GRACE,
     UNSTARTED,
 )
 from django_jobs.worker.pool.blame import Evidence
 
 START_WITHIN = 0.1  # An assigned job that has not started by then is behind a slow job, and is taken back.
-KILL_AFTER = 2.0  # An interrupted job has this long to clean up.
 _MEMORY_SETTLES_IN = 0.005  # The supervisor waits this long for writes, since Python has no memory fence.
 
 
@@ -113,8 +114,12 @@ class ThreadRecord:
         elif not (kill := self.pending_kill) or (kill.order.position, kill.cell) != (self.cursor, cell):
             self.header[RESPONDED] = self.header[AT_LOCK] = 0
             order = Interrupt(self.thread_index, self._number, self.cursor, reason)
-            self.pending_kill = PendingKill(order, cell, now + KILL_AFTER)
+            grace = self.header[TIMEOUT_GRACE] if reason is Reason.TIMEOUT else DEFAULT_GRACE
+            self.pending_kill = PendingKill(order, cell, now + grace)
             return order
+        elif reason is not Reason.TIMEOUT or self.header[AT_LOCK]:
+            # A long timeout_grace must not delay a shutdown, nor the kill of a job that was not interrupted.
+            self.pending_kill = kill._replace(kill_at=min(kill.kill_at, now + DEFAULT_GRACE))
         return None
 
     def _reason_to_stop(self, is_overdue: bool) -> Reason | None:
