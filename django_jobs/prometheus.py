@@ -31,6 +31,7 @@ _QUEUE_GAUGES = {
     "delayed": ("delayed_jobs", "Jobs that are not due yet."),
     "running": ("running_jobs", "Jobs that workers have claimed."),
     "held": ("held_jobs", "Jobs that wait for a concurrency or rate limit."),
+    "suspended": ("suspended_workflows", "Workflows that sleep, or wait for an event or a child."),
     "outbox": ("outbox_jobs", "Jobs in the database, on their way to the broker."),
     "failed": ("failed_jobs", "Failed jobs that are stored."),
     "paused": ("paused", "1 while the queue is paused."),
@@ -79,6 +80,9 @@ for _alias in connections:
 def _depths(statuses: list[ConnectionStatus]) -> Iterator[Metric]:
     labels = ["connection", "queue"]
     wait = GaugeMetricFamily("django_jobs_queue_oldest_wait_seconds", "Wait of the oldest due job.", labels=labels)
+    held_wait = GaugeMetricFamily(
+        "django_jobs_queue_held_wait_seconds", "Longest wait for a concurrency limit.", labels=labels
+    )
     gauges = {
         field: GaugeMetricFamily(f"django_jobs_queue_{name}", meaning, labels=labels)
         for field, (name, meaning) in _QUEUE_GAUGES.items()
@@ -90,7 +94,8 @@ def _depths(statuses: list[ConnectionStatus]) -> Iterator[Metric]:
                     gauge.add_metric([status.name, queue.name], value)
             if queue.oldest_wait is not None or queue.ready == 0:  # Otherwise the store cannot tell.
                 wait.add_metric([status.name, queue.name], queue.oldest_wait or 0)
-    yield from (wait, *gauges.values())
+            held_wait.add_metric([status.name, queue.name], queue.held_wait or 0)
+    yield from (wait, held_wait, *gauges.values())
 
 
 def _workers(statuses: list[ConnectionStatus]) -> Metric:

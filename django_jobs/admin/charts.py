@@ -40,8 +40,8 @@ def charts_of(points: Sequence[Point], span: str) -> list[dict[str, Any]]:
 
 def _throughput(points: Sequence[Point]) -> dict[str, Any]:
     now = timestamp()
-    # The last bucket has not ended. Divide by at least a sixth of its length, or its first jobs would cause a spike.
-    minutes = [min(point.seconds, max((now - point.at) / 1000, point.seconds / 6)) / 60 for point in points]
+    # The last bucket has not ended. Divide by at least a minute, or it would show more jobs than have run.
+    minutes = [min(point.seconds, max((now - point.at) / 1000, 60)) / 60 for point in points]
     rates = [point.succeeded / length for point, length in zip(points, minutes, strict=True)]
     top, axis = _value_axis(max(rates), _round_step(max(rates), 0.01), formats.compact)
     return {

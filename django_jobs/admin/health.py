@@ -1,44 +1,48 @@
 """Works out the state of each queue, and the summary at the top of the overview."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from django.db.models import Model
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_jobs.admin import formats
 from django_jobs.admin.pages import COUNT_CAP
 from django_jobs.conf import get_settings
+from django_jobs.models import FailedJob, Hold, QueuedJob, Schedule, Worker
 from django_jobs.operations.status import ConnectionStatus, QueueStatus
+
+WAITING, _WORKERS = (QueuedJob, "changelist"), (Worker, "changelist")
 
 
 class Finding(NamedTuple):
     tone: str  # bad, warn, good or idle
     text: str
-    place: tuple[str, str] | None = None  # The connection and queue that it is about.
-    is_about_failures: bool = False
+    page: tuple[type[Model], str] | None = None  # The model and the view of the page that tells more.
+    query: Mapping[str, str] = {}
 
 
-def has_jobs(queue: QueueStatus) -> bool:
-    return any((queue.ready, queue.delayed, queue.running, queue.held, queue.outbox))
-
-
-def _is_behind(queue: QueueStatus) -> bool:
+def _is_too_long(queue: QueueStatus, wait: float | None) -> bool:
     thresholds = get_settings().long_wait
     threshold = thresholds.get(queue.name, thresholds["*"])
-    return threshold is not None and (queue.oldest_wait or 0) > threshold
+    return threshold is not None and (wait or 0) > threshold
 
 
-def state_of(connection: ConnectionStatus, queue: QueueStatus, rate: float) -> Finding:
+def state_of(connection: ConnectionStatus, queue: QueueStatus) -> Finding:
     if not connection.up:
         return Finding("bad", _("Down"))
-    if has_jobs(queue) and not queue.workers:
+    if queue.has_jobs and not queue.workers:
         return Finding("bad", _("No worker"))
     if queue.paused:
         return Finding("warn", _("Paused"))
-    if _is_behind(queue):
+    if not queue.workers:
+        return Finding("warn", _("No worker"))
+    if _is_too_long(queue, queue.oldest_wait):
         return Finding("warn", _("Behind"))
-    return Finding("good", _("Working")) if queue.ready or queue.running or rate else Finding("idle", _("Idle"))
+    if _is_too_long(queue, queue.held_wait):
+        return Finding("warn", _("Blocked"))
+    return Finding("good", _("Working")) if queue.ready or queue.running else Finding("idle", _("Idle"))
 
 
 def time_to_clear(queue: QueueStatus, rate: float) -> str:
@@ -54,34 +58,53 @@ def time_to_clear(queue: QueueStatus, rate: float) -> str:
 
 
 def findings(
-    statuses: Sequence[ConnectionStatus], recent_failures: int, *, has_stalled_workflows: bool = False
+    statuses: Sequence[ConnectionStatus], recent_failures: int, *, has_workers: bool = True, overdue: Sequence[str] = ()
 ) -> list[Finding]:
     """Return the problems, worst first. If there are none, return one finding that says so."""
-    found = [finding for connection in statuses for finding in _problems(connection)]
-    if has_stalled_workflows:
-        found.append(Finding("warn", _("Workflows sleep or wait, and no worker is running to resume them.")))
+    found = []
+    if statuses and not has_workers:
+        found.append(Finding("bad", _("No worker is running. Start one with manage.py queue_work."), _WORKERS))
+    found += [finding for connection in statuses for finding in _problems(connection, has_workers)]
+    if overdue:
+        text = ngettext(
+            "The schedule “%(name)s” is overdue.", "%(count)d schedules are overdue, such as “%(name)s”.", len(overdue)
+        )
+        found.append(Finding("warn", text % {"name": overdue[0], "count": len(overdue)}, (Schedule, "changelist")))
     if recent_failures:
         text = ngettext("%s job failed in the last hour.", "%s jobs failed in the last hour.", recent_failures)
-        text += "" if found else " " + _("No queue is behind.")
-        found.append(Finding("warn", text % formats.number(recent_failures, COUNT_CAP), is_about_failures=True))
+        found.append(Finding("warn", text % formats.number(recent_failures, COUNT_CAP), (FailedJob, "groups")))
     if found:
         return sorted(found, key=lambda finding: finding.tone != "bad")
-    if any(queue.workers for connection in statuses for queue in connection.queues):
-        return [Finding("good", _("All queues are healthy."))]
-    return [Finding("idle", _("No job is waiting, and no worker is running. Start one with manage.py queue_work."))]
+    if not statuses:
+        return [Finding("idle", _("No connection has queues, so each job runs at its dispatch."))]
+    return [Finding("good", _("All queues are healthy."))]
 
 
-def _problems(connection: ConnectionStatus) -> Iterator[Finding]:
+def _problems(connection: ConnectionStatus, has_workers: bool) -> Iterator[Finding]:
     if not connection.up:
         text = _("The connection “%(name)s” is down. %(error)s")
         yield Finding("bad", text % {"name": connection.name, "error": connection.error})
         return
     for queue in connection.queues:
-        place = connection.name, queue.name
-        words = {"connection": connection.name, "queue": queue.name, "wait": formats.duration(queue.oldest_wait)}
-        if has_jobs(queue) and not queue.workers:
-            yield Finding("bad", _("“%(queue)s” on %(connection)s has jobs and no worker.") % words, place)
+        place = {"connection": connection.name, "queue": queue.name}
+        if queue.has_jobs and not queue.workers:
+            yield Finding("bad", _("“%(queue)s” on %(connection)s has jobs and no worker.") % place, WAITING, place)
         elif queue.paused:
-            yield Finding("warn", _("“%(queue)s” on %(connection)s is paused.") % words, place)
-        elif _is_behind(queue):
-            yield Finding("warn", _("A job in “%(queue)s” on %(connection)s has waited %(wait)s.") % words, place)
+            yield Finding("warn", _("“%(queue)s” on %(connection)s is paused.") % place, WAITING, place)
+        elif queue.suspended and not queue.workers:
+            text = _("Workflows sleep or wait in “%(queue)s” on %(connection)s, and no worker can resume them.")
+            yield Finding("warn", text % place, _WORKERS)
+        elif not queue.workers:
+            if has_workers:  # Otherwise the first finding has said it for all queues.
+                yield Finding("warn", _("“%(queue)s” on %(connection)s has no worker.") % place, _WORKERS)
+        else:
+            yield from _long_waits(queue, place)
+
+
+def _long_waits(queue: QueueStatus, place: dict[str, str]) -> Iterator[Finding]:
+    if _is_too_long(queue, queue.oldest_wait):
+        text = _("A job in “%(queue)s” on %(connection)s has waited %(wait)s.")
+        yield Finding("warn", text % (place | {"wait": formats.duration(queue.oldest_wait)}), WAITING, place)
+    if _is_too_long(queue, queue.held_wait):
+        text = _("A job in “%(queue)s” on %(connection)s has waited %(wait)s for a concurrency limit.")
+        yield Finding("warn", text % (place | {"wait": formats.duration(queue.held_wait)}), (Hold, "changelist"))

@@ -15,12 +15,13 @@ from django_jobs.admin.lists import capped_count
 from django_jobs.admin.pages import COUNT_CAP, PageAdmin, posted
 from django_jobs.conf import get_settings, read
 from django_jobs.core.envelope import UNSTORABLE
+from django_jobs.features.schedules.overview import overdue_schedules
 from django_jobs.metrics.queries import JobSummary, by_job, rates, series
 from django_jobs.models import FailedJob, QueuedJob, Worker
 from django_jobs.operations.queues import queued_connection
+from django_jobs.operations.serving import recently_served
 from django_jobs.operations.status import LOW_CAP, ConnectionStatus, QueueStatus, read_status
 from django_jobs.operations.waiting import removed_connections
-from django_jobs.operations.workflows import all_workflows, suspended
 from django_jobs.worker.controls import live_workers, pause, resume
 
 _SPANS = {"hour": _("Hour"), "day": _("Day"), "week": _("Week")}
@@ -39,22 +40,25 @@ class OverviewAdmin(PageAdmin):
         self.require_view(request)
         span = request.GET.get("span", "") if request.GET.get("span") in _SPANS else "hour"
         only = {key: UNSTORABLE.sub("", request.GET[key]) for key in ("connection", "queue") if request.GET.get(key)}
-        statuses, queue_rates, summaries = read_status(at_a_glance=True), rates(), by_job(span)
+        statuses, workers = read_status(at_a_glance=True, also=recently_served()), len(live_workers())
+        queue_rates, summaries = rates(), by_job(span)
         recent_failures = capped_count(FailedJob.objects.filter(failed_at__gte=timezone.now() - timedelta(hours=1)))
         queues = [(connection, queue) for connection in statuses for queue in connection.queues]
-        is_stalled = not any(queue.workers for _connection, queue in queues) and suspended(all_workflows()).exists()
-        found = [*self._removed(), *health.findings(statuses, recent_failures, has_stalled_workflows=is_stalled)]
+        found = self._removed() + health.findings(
+            statuses, recent_failures, has_workers=workers > 0, overdue=overdue_schedules()
+        )
         found = [finding for finding in found if finding.tone in ("bad", "warn")] or found
         return self.render(
             request,
             "overview",
             title=_("Overview"),
             findings=[(finding, self._leads_to(request, finding)) for finding in found],
-            tiles=self._tiles(request, statuses, sum(queue_rates.values()), recent_failures),
+            tiles=self._tiles(request, statuses, sum(queue_rates.values()), recent_failures, workers),
             queues=[
                 self._row(request, *each, queue_rates.get((each[0].name, each[1].name), 0), span) for each in queues
             ],
             has_blocked=any(queue.held for connection in statuses for queue in connection.queues),
+            has_suspended=any(queue.suspended for _connection, queue in queues),
             has_outbox=any(queue.outbox for _connection, queue in queues),
             is_capped=any(queue.cap for _connection, queue in queues),
             can_pause=self.may(request, "pause_queue"),
@@ -70,30 +74,36 @@ class OverviewAdmin(PageAdmin):
 
     def _removed(self) -> list[health.Finding]:
         text = _("Jobs wait for the connection “%s”, which is not in the JOBS setting.")
-        return [health.Finding("bad", text % name, (name, "")) for name in removed_connections()]
+        return [
+            health.Finding("bad", text % name, health.WAITING, {"connection": name}) for name in removed_connections()
+        ]
 
     def _leads_to(self, request: HttpRequest, finding: health.Finding) -> str:
-        if finding.place:
-            return self.link(request, QueuedJob, "changelist", connection=finding.place[0], queue=finding.place[1])
-        return self.link(request, FailedJob, "groups") if finding.is_about_failures else ""
+        return self.link(request, finding.page[0], finding.page[1], **finding.query) if finding.page else ""
 
-    def _tiles(self, request: HttpRequest, statuses: list[ConnectionStatus], rate: float, failed: int) -> list[Any]:
+    def _tiles(
+        self, request: HttpRequest, statuses: list[ConnectionStatus], rate: float, failed: int, live: int
+    ) -> list[Any]:
         queues = [queue for connection in statuses for queue in connection.queues]
         waits = [queue.oldest_wait for queue in queues if queue.oldest_wait is not None]
+        is_down, unknown = not all(connection.up for connection in statuses), str(_("unknown"))
+        hides_wait = is_down or any(queue.ready and queue.oldest_wait is None for queue in queues)
 
         def total(column: str) -> str:
+            if is_down:
+                return unknown
             counts = [(getattr(queue, column), queue.cap) for queue in queues]
             known = sum(min(count or 0, cap or count or 0) for count, cap in counts)
             return formats.number(known) + "+" * any(0 < cap < (count or 0) for count, cap in counts)
 
         waiting, workers = self.link(request, QueuedJob, "changelist"), self.link(request, Worker, "changelist")
         return [
-            (_("Jobs a minute"), formats.number(rate * 60), ""),
+            (_("Jobs, last minute"), _in_a_minute(rate), ""),
             (_("Ready"), total("ready"), waiting),
             (_("Running"), total("running"), workers),
-            (_("Oldest wait"), formats.duration(max(waits, default=None)), waiting),
+            (_("Oldest wait"), unknown if hides_wait else formats.duration(max(waits, default=None)), waiting),
             (_("Failed, last hour"), formats.number(failed, COUNT_CAP), self.link(request, FailedJob, "groups")),
-            (_("Workers"), formats.number(len(live_workers())), workers),
+            (_("Workers"), formats.number(live), workers),
         ]
 
     def _row(
@@ -105,13 +115,14 @@ class OverviewAdmin(PageAdmin):
             **place,
             **{name: formats.number(count, queue.cap) for name, count in counts.items()},
             "held": formats.number(queue.held, LOW_CAP),
+            "suspended": formats.number(queue.suspended, LOW_CAP),
             "url": self.link(request, QueuedJob, "changelist", **place),
             "charts_url": f"?{urlencode(place | {'span': span})}#history",
-            "state": health.state_of(connection, queue, rate),
+            "state": health.state_of(connection, queue),
             "paused": queue.paused,
             "workers": queue.workers,
             "wait": formats.duration(queue.oldest_wait),
-            "rate": formats.number(rate * 60),
+            "rate": _in_a_minute(rate),
             "clears_in": health.time_to_clear(queue, rate),
         }
 
@@ -138,9 +149,13 @@ class OverviewAdmin(PageAdmin):
     def resume(self, request: HttpRequest) -> None:
         connection, queue = _place(request)
         if resume(connection, queue):
-            self.report(request, _("Resumed “%s”.") % queue)
+            self.report(request, _("Resumed “%s”.") % queue, [(connection, queue)])
         else:
             messages.warning(request, _("“%s” was not paused.") % queue)
+
+
+def _in_a_minute(rate: float) -> str:
+    return formats.number(round(rate * 60)) if get_settings().metrics else str(_("unknown"))
 
 
 def _place(request: HttpRequest) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """What every page shares: the navigation bar, routes, and how an action is allowed, reported and logged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any
 
 from django.contrib import admin, messages
@@ -19,8 +20,15 @@ from django_jobs.core.envelope import UNSTORABLE
 from django_jobs.db.access import translate_errors
 from django_jobs.exceptions import JobsError
 from django_jobs.models import Batch, FailedJob, Hold, Overview, QueuedJob, Schedule, Worker, Workflow
+from django_jobs.operations.serving import Place, obstacles
 
 COUNT_CAP = 10_000
+_MOST_OBSTACLES = 5
+_OBSTACLES = {
+    "down": _("Nothing in “%(queue)s” will run while the connection %(connection)s is down."),
+    "unserved": _("Nothing in “%(queue)s” on %(connection)s will run until a worker serves it."),
+    "paused": _("Nothing in “%(queue)s” on %(connection)s will run until it is resumed."),
+}
 _TABS = (
     (Overview, "changelist", _("Overview")),
     (QueuedJob, "changelist", _("Waiting")),
@@ -49,6 +57,15 @@ def log(request: HttpRequest, model: type[Model], text: str, subject: str = "", 
         action_flag=flag,
         change_message=text,
     )
+
+
+def tell(request: HttpRequest, text: str, queued_in: Iterable[Place] = ()) -> None:
+    """Say what an action did. If it queued jobs where nothing will start them, say that too, as a warning."""
+    found = [
+        _OBSTACLES[obstacle] % {"connection": connection, "queue": queue}
+        for (connection, queue), obstacle in islice(obstacles(queued_in), _MOST_OBSTACLES)
+    ]
+    messages.add_message(request, messages.WARNING if found else messages.SUCCESS, " ".join([text, *found]))
 
 
 def posted(request: HttpRequest, name: str) -> str:
@@ -117,8 +134,8 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
         return self.route(f"{name}/", view, name)
 
-    def report(self, request: HttpRequest, text: str) -> None:
-        messages.success(request, text)
+    def report(self, request: HttpRequest, text: str, queued_in: Iterable[Place] = ()) -> None:
+        tell(request, text, queued_in)
         log(request, self.model, text)
 
     def go_back(self, request: HttpRequest, otherwise: str) -> HttpResponse:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from django.db.models import Max, Min, Sum
+from django.db.models import Max, Sum
 
 from django_jobs import parsing
 from django_jobs.core.envelope import timestamp
@@ -68,14 +68,14 @@ def _summary(name: str, counts: JobCounts) -> JobSummary:
 
 
 def rates() -> dict[tuple[str, str], float]:
-    """Return the jobs per second that each queue finished in the last minute, counted from its first job in it."""
+    """Return the jobs per second that each queue finished in the last minute."""
     now = timestamp()
     rows = QueueMetric.objects.filter(seconds=LAST_MINUTE.seconds, at__gte=now - LAST_MINUTE.kept_for * 1000)
-    grouped = rows.values_list("connection", "queue").annotate(Sum("succeeded"), Sum("failed"), Min("at"))
+    grouped = rows.values_list("connection", "queue").annotate(Sum("succeeded"), Sum("failed"))
     with translate_errors():
         return {
-            (connection, queue): (succeeded + failed) / max(LAST_MINUTE.seconds, (now - since) / 1000)
-            for connection, queue, succeeded, failed, since in grouped
+            (connection, queue): (succeeded + failed) / LAST_MINUTE.kept_for
+            for connection, queue, succeeded, failed in grouped
             if succeeded or failed
         }
 

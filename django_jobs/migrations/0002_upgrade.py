@@ -123,6 +123,8 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="jobrecord", index=models.Index(fields=["queue", "seen_at"], name="django_jobs_unseen")
         ),
+        migrations.AddField("hold", "label", models.CharField(max_length=255, null=True)),
+        migrations.AddField("hold", "due_at", models.BigIntegerField(null=True)),
         migrations.AlterField(
             model_name="hold",
             name="state",
@@ -212,7 +214,10 @@ class Migration(migrations.Migration):
             ],
             options={
                 "default_permissions": (),
-                "indexes": [models.Index(fields=["child_id"], name="django_jobs_step_child")],
+                "indexes": [
+                    models.Index(fields=["child_id"], name="django_jobs_step_child"),
+                    models.Index(fields=["waiter_id"], name="django_jobs_step_waiter"),
+                ],
                 "constraints": [
                     models.UniqueConstraint(
                         fields=("workflow_id", "kind", "name", "number"), name="django_jobs_step_key"

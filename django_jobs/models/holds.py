@@ -35,6 +35,9 @@ class Hold(JobsModel):
     period = models.BigIntegerField(default=0)
     until = models.BigIntegerField(null=True)  # When it stops counting. Null if it never does.
     look_at = models.BigIntegerField(null=True, db_index=True)  # When maintenance should next check it.
+    # The key before it was hashed, as JSON. Null if it is encrypted, secret or too long.
+    label = models.CharField(max_length=255, null=True)  # noqa: DJ001
+    due_at = models.BigIntegerField(null=True)  # When its job was due, on the dispatcher's clock.
 
     objects: ClassVar[JobsManager[Self]] = JobsManager()
 

@@ -29,3 +29,6 @@ class Worker(JobsModel):
 
     def __str__(self) -> str:
         return f"{self.host}:{self.pid}"
+
+    def serves(self, connection: str, queue: str) -> bool:
+        return self.connection == connection and queue in self.queues

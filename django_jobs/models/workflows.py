@@ -74,7 +74,10 @@ class WorkflowStep(JobsModel):
         constraints = [
             models.UniqueConstraint(fields=["workflow_id", "kind", "name", "number"], name="django_jobs_step_key")
         ]
-        indexes = [models.Index(fields=["child_id"], name="django_jobs_step_child")]
+        indexes = [
+            models.Index(fields=["child_id"], name="django_jobs_step_child"),
+            models.Index(fields=["waiter_id"], name="django_jobs_step_waiter"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name} of {self.workflow_id}"

@@ -33,14 +33,14 @@ def is_large(failed: QuerySet[FailedJob]) -> bool:
 def dispatch_bulk_action(failed: QuerySet[FailedJob], *, deletes: bool) -> int:
     """Dispatch jobs to do the work, and count the rows. They go by row id, so a job that fails again is left alone."""
     work = delete_failed_jobs if deletes else retry_failed_jobs
-    connection, queue = _served_queue()
+    connection, queue = served_queue()
     count = 0
     for ids in pages_of_keys(failed, MOST_IN_A_REQUEST):
         count += len(ids) * dispatch_many([work.job(ids)], connection=connection, queue=queue)
     return count
 
 
-def _served_queue() -> tuple[str, str]:
+def served_queue() -> tuple[str, str]:
     """Return the default connection and queue, or another pair if no worker serves that one."""
     main = get_settings().connection(None)
     served = {(worker.connection, queue) for worker in live_workers() for queue in worker.queues}

@@ -17,6 +17,7 @@ from django_jobs.lifecycle.transitions import finish
 from django_jobs.models import JobRecord
 from django_jobs.models.paging import PAGE, pages
 from django_jobs.operations.tables import Progress
+from django_jobs.operations.workflows import waiting_in
 
 logger = logging.getLogger("django_jobs.dispatch")
 
@@ -24,7 +25,9 @@ _IN_A_STORE = (State.QUEUED, State.RUNNING)
 
 
 def clear(connection: str, queue: str, stores: Sequence[Driver], progress: Progress) -> int:
+    """Return the number of jobs that were deleted. Workflows are cancelled, and do not count."""
     deleted = 0
+    workflows = set(waiting_in(connection, [queue]).values_list("id", flat=True))
     cleared: list[str] = []
     lost_before = lost(connection, queue, stores)
     has_records = _records(connection, queue, _IN_A_STORE).exists()
@@ -38,13 +41,14 @@ def clear(connection: str, queue: str, stores: Sequence[Driver], progress: Progr
         deleted += count
     # The records end only now, because an end may queue a callback.
     # Blocked jobs end first, or the keys that the other jobs free would queue them.
+    taken_from_stores = list(cleared)
     cleared += lost(connection, queue, stores)
     in_no_store = _cancel(blocked(connection, queue), [State.BLOCKED]) + _cancel(lost_before, _IN_A_STORE)
     _cancel(cleared, _IN_A_STORE)
-    progress(in_no_store)
+    progress(len(in_no_store))
     if _records(connection, queue, _IN_A_STORE).count() > sum(sum(store.stats(queue)) for store in stores):
         logger.warning("%s/%s may have lost jobs. To end them, clear it again while no job runs.", connection, queue)
-    return deleted + in_no_store
+    return deleted + len(in_no_store) - len(workflows.intersection([*taken_from_stores, *in_no_store]))
 
 
 def blocked(connection: str, queue: str) -> list[str]:
@@ -71,11 +75,11 @@ def _take_ready(store: Driver, queue: str) -> list[str]:
     return ids
 
 
-def _cancel(ids: Sequence[str], states: Sequence[int]) -> int:
-    def cancel_page(page: Sequence[str]) -> int:
+def _cancel(ids: Sequence[str], states: Sequence[int]) -> list[str]:
+    def cancel_page(page: Sequence[str]) -> list[str]:
         waiting = [record.id for record in records.lock(page) if record.state in states]
         duplicates.discard(waiting)  # They would otherwise be dispatched into the queue that was just cleared.
         finish([End(job_id, State.CANCELLED, "Its queue was cleared.", announces=True) for job_id in waiting])
-        return len(waiting)
+        return waiting
 
-    return sum(transact(partial(cancel_page, page)) for page in pages(ids))
+    return [job_id for page in pages(ids) for job_id in transact(partial(cancel_page, page))]

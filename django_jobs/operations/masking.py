@@ -1,14 +1,14 @@
-"""Recognizes secrets by their names, and masks them in text that the admin shows."""
+"""Masks secrets in text that the admin shows."""
 
 import re
 from urllib.parse import unquote
 
-from django.conf import settings
-from django.views.debug import SafeExceptionReporterFilter, get_default_exception_reporter_filter
+from django.views.debug import SafeExceptionReporterFilter
+
+from django_jobs.core.secret_names import is_secret as is_secret
 
 MASK = SafeExceptionReporterFilter.cleansed_substitute
 
-_SECRET_NAME = re.compile(r"cookie|session|sess_?id|(?<![a-z])(sid|sig|otp|pwd|jwt)(?![a-z])|credential|csrf", re.I)
 _URL = re.compile(r"""(?:(?<![\w+.-])[\w+.-]++://|(?<![^\s"'(=])/)[^\s"'<>]+""")
 _URL_PARTS = re.compile(r"([\w+.-]+://[^/?#]*|)([^?#]*)(.*)")
 # A password may contain "/" or "@", so it extends to the last "@". If the text was cut short, there is no "@".
@@ -22,14 +22,6 @@ _BEARER = re.compile(r"\b(Bearer) \S+")
 _PRECEDES_A_TOKEN = re.compile(r"token|secret|reset|verif|confirm|activat|invit|unsubscribe|magic", re.I)
 _WORD = re.compile(r"[A-Z]?[a-z]{1,19}\d?|[A-Z]{1,19}|\d*")
 _FILE_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,3}$")
-
-
-def is_secret(name: str) -> bool:
-    """Return whether the value of an argument, key, header or parameter with this name must be masked."""
-    # A project's own filter does not have to subclass Django's.
-    reporter = get_default_exception_reporter_filter()
-    hidden = getattr(reporter, "hidden_settings", SafeExceptionReporterFilter.hidden_settings)
-    return bool(hidden.search(name) or _SECRET_NAME.search(name)) or name == settings.SESSION_COOKIE_NAME
 
 
 def mask_text(text: str) -> str:

@@ -1,6 +1,6 @@
 """How deep each queue is, how long its jobs have waited, and who serves it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,7 +15,8 @@ from django_jobs.db.sql import query
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Inspector, QueueStats
 from django_jobs.exceptions import StoreUnavailable, UnreadableEnvelope
-from django_jobs.models import FailedJob, Hold, JobRecord
+from django_jobs.lifecycle.states import BLOCKED
+from django_jobs.models import FailedJob, Hold, JobRecord, Worker, WorkflowStep
 from django_jobs.operations.queues import outbox_of, queued_connections, reveal_unsent
 from django_jobs.worker.controls import live_workers, read_orders
 
@@ -33,6 +34,8 @@ class QueueStatus:
     delayed: int | None = None
     running: int | None = None
     held: int = 0  # Jobs that a limit blocks. They are not in the queue.
+    held_wait: float | None = None  # Seconds. The longest wait of a job that a concurrency limit blocks.
+    suspended: int = 0  # Workflows that sleep, or wait for an event or a child. They are not in the queue either.
     outbox: int = 0
     failed: int = 0
     oldest_wait: float | None = None  # Seconds. None if no job is due.
@@ -42,8 +45,12 @@ class QueueStatus:
     cap = 0  # A count above the cap means "more than the cap". 0 if all the counts are exact.
 
     @property
+    def has_jobs(self) -> bool:
+        return any((self.ready, self.delayed, self.running, self.held, self.outbox))
+
+    @property
     def is_in_use(self) -> bool:
-        return any((self.ready, self.delayed, self.running, self.held, self.outbox, self.paused, self.workers))
+        return any((self.has_jobs, self.suspended, self.paused, self.workers))
 
 
 @dataclass
@@ -75,6 +82,7 @@ class Thresholds:
         for what, value, most in (
             ("ready jobs", queue.ready, self.max_ready),
             ("oldest wait in seconds", queue.oldest_wait, self.max_wait),
+            ("oldest wait for a concurrency limit in seconds", queue.held_wait, self.max_wait),
             ("failed jobs", queue.failed, self.max_failed),
         ):
             if value is not None and most is not None and value > most:
@@ -84,17 +92,24 @@ class Thresholds:
 
 
 def read_status(
-    connection: str | None = None, queues: Sequence[str] = (), *, at_a_glance: bool = False
+    connection: str | None = None,
+    queues: Sequence[str] = (),
+    *,
+    at_a_glance: bool = False,
+    also: Collection[tuple[str, str]] = (),
 ) -> list[ConnectionStatus]:
     """Return the status of the named connection and queues. The defaults are all connections, and all queues in use.
 
     `at_a_glance` caps the counts in the database and omits failed jobs, so that it stays fast as the tables grow.
+    `also` names connections and queues to list even if they are not in use.
     """
     main = get_settings().connection(connection)
     readers = [
         _Reader(name, queues, (queues or [main.queue]) if name == main.name else (), at_a_glance)
         for name in queued_connections(connection)
     ]
+    for reader in readers:
+        reader.expected = [*reader.expected, *(queue for name, queue in also if name == reader.status.name)]
     # Read the brokers in parallel, so that the timeouts of those that are down do not add up.
     with ThreadPoolExecutor(len(readers) or 1) as threads:
         asked = []
@@ -126,6 +141,7 @@ class _Reader:
         self.only, self.expected, self.at_a_glance = only, expected, at_a_glance
         self.queues: dict[str, QueueStatus] = {}  # Stays empty if the database is down.
         self._counted = 0
+        self._workers: list[Worker] = []
 
     @contextmanager
     def noting_outage(self) -> Iterator[None]:
@@ -135,21 +151,28 @@ class _Reader:
             self.status.up, self.status.error = False, str(error)
 
     def _queue(self, name: str) -> QueueStatus:
-        return self.queues.setdefault(name, QueueStatus(name))
+        if name not in self.queues:
+            serving = sum(worker.serves(self.status.name, name) for worker in self._workers)
+            self.queues[name] = QueueStatus(name, workers=serving)
+        return self.queues[name]
 
     def read_tables(self) -> None:
         connection = self.status.name
-        for worker in live_workers():
-            for name in worker.queues if worker.connection == connection else ():
-                self._queue(name).workers += 1
+        self._workers = [worker for worker in live_workers() if worker.connection == connection]
+        for name in (name for worker in self._workers for name in worker.queues):
+            self._queue(name)
         for name in (queue for owner, queue in read_orders().paused if owner == connection):
             self._queue(name).paused = True
         if not self.at_a_glance:
             failures = FailedJob.objects.filter(connection=connection).values_list("queue")
             for name, count in failures.annotate(Count("id")).order_by():
                 self._queue(name).failed = count
-        for name, count in _held_by_queue(connection, LOW_CAP + 1 if self.at_a_glance else None):
+        most = LOW_CAP + 1 if self.at_a_glance else None
+        for name, count, due_at in _held_by_queue(connection, most):
             self._queue(name).held = count
+            self._queue(name).held_wait = None if due_at is None else max(0, envelope.timestamp() - due_at) / 1000
+        for name, count in _suspended_by_queue(connection, most):
+            self._queue(name).suspended = count
         for name in (*self.only, *self.expected):
             self._queue(name)
         self.read_outbox()
@@ -199,13 +222,26 @@ class _Reader:
         return self.status
 
 
-def _held_by_queue(connection: str, most: int | None) -> list[tuple[str, int]]:
-    """Count the jobs that limits block. The query starts from the holds, because finished jobs have none."""
-    holds = f"SELECT job_id FROM {Hold._meta.db_table} WHERE state = {Hold.State.WAITING} AND kind <> %s"
+def _held_by_queue(connection: str, most: int | None) -> list[tuple[str, int, int | None]]:
+    """Count the jobs that limits block, and find the earliest due time of those that a concurrency limit blocks.
+
+    The query starts from the holds, because finished jobs have none.
+    """
+    columns = "job_id, CASE WHEN period = 0 THEN due_at END AS since"
+    holds = f"SELECT {columns} FROM {Hold._meta.db_table} WHERE state = {Hold.State.WAITING} AND kind <> %s"
     return query(
-        f"SELECT queue, COUNT(*) FROM ({holds}{f' LIMIT {most}' if most else ''}) AS held "
+        f"SELECT queue, COUNT(*), MIN(since) FROM ({holds}{f' LIMIT {most}' if most else ''}) AS held "
         f"JOIN {JobRecord._meta.db_table} ON id = job_id WHERE connection = %s GROUP BY queue",
         Hold.Kind.UNIQUE.value,
+        connection,
+    )
+
+
+def _suspended_by_queue(connection: str, most: int | None) -> list[tuple[str, int]]:
+    waiters = f"SELECT DISTINCT waiter_id FROM {WorkflowStep._meta.db_table} WHERE waiter_id > ''"
+    return query(
+        f"SELECT queue, COUNT(*) FROM ({waiters}{f' LIMIT {most}' if most else ''}) AS waiters "
+        f"JOIN {JobRecord._meta.db_table} ON id = waiter_id WHERE connection = %s AND state = {BLOCKED} GROUP BY queue",
         connection,
     )
 

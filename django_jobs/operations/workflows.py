@@ -34,6 +34,10 @@ def waiting_in(connection: str, queues: Sequence[str]) -> QuerySet[JobRecord]:
     return all_workflows().filter(connection=connection, queue__in=queues, state__in=(State.BLOCKED, State.QUEUED))
 
 
+def count_cancelled(ids: Sequence[str]) -> int:
+    return sum(record.state == State.CANCELLED for record in records.read(ids))
+
+
 def _waits_at(kinds: Sequence[str]) -> Exists:
     return Exists(WorkflowStep.objects.filter(workflow_id=OuterRef("id"), kind__in=kinds, waiter_id__isnull=False))
 

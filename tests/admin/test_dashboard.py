@@ -25,7 +25,7 @@ OVERVIEW = f"{BASE}overview/"
 @pytest.mark.stores("postgresql")
 def test_the_overview_follows_a_queue_from_unserved_to_healthy(project, journal):
     client = superuser()
-    assert "no worker is running" in words(client.get(OVERVIEW))
+    assert "No worker is running" in words(client.get(OVERVIEW))
     mark.dispatch("held")
     assert "“default” on database has jobs and no worker." in words(client.get(OVERVIEW))
 

@@ -204,7 +204,7 @@ def test_other_pages_take_a_sleeping_workflow_neither_for_a_limited_job_nor_for_
 
     assert [queue.held for connection in read_status() for queue in connection.queues] == [0]
     assert client.get(f"{BASE}queuedjob/?state=limited").context["rows"] == []
-    assert "no worker is running to resume them" in words(client.get(f"{BASE}overview/"))
+    assert "no worker can resume them" in words(client.get(f"{BASE}overview/"))
 
 
 def test_a_batch_links_to_the_workflow_among_its_members(client, queue, start):

@@ -76,6 +76,6 @@ def test_the_oldest_of_each_priority_is_found_in_every_queue(project):
     assert project.driver.oldest(["a", "b", "c", "empty"]) == {
         "a": ["old 5", "old 0"],
         "b": ["old 3", "old 0", "old -2"],
-        "c": ["delayed", "old -2"],
+        "c": ["old -2"],
         "empty": [],
     }

@@ -61,7 +61,7 @@ def test_runs_are_counted_by_queue_and_by_job(django_assert_num_queries):
     with django_assert_num_queries(4):
         [default], [mail] = ([p for p in series("hour", "database", q) if p.succeeded] for q in ("default", "mail"))
         a, b = by_job("week")
-        assert rates()["database", "mail"] == pytest.approx(3 / 5, rel=0.5)
+        assert rates()["database", "mail"] == 3 / 60
     assert (default.succeeded, default.wait_mean) == (100, pytest.approx(10, abs=1))
     assert mail[2:] == (2, 1, 1, pytest.approx(26, abs=1), pytest.approx(98, abs=1))
     assert a == ("a", 100, 0, 0, pytest.approx(0.5, rel=0.1), pytest.approx(0.5, rel=0.1))

@@ -44,12 +44,12 @@ class DatabaseInspector(Inspector):
         return stats
 
     def oldest(self, queues: Sequence[str]) -> dict[str, list[str]]:
-        """Return the first delayed body, and the first ready one of each priority. Takes a query for each priority."""
+        """Return the first delayed body if it is due, and the first ready one of each priority, in a query each."""
         first, rank = get_table().first, get_table().rank
         ready = f"state = {READY} AND until = 0"
         bodies: dict[str, list[str]] = {queue: [] for queue in queues}
         next_ranks: dict[str, int] = {}
-        wanted, later = f"state = {DELAYED}", ready
+        wanted, later = _waiting_states()[1], ready
         while True:
             found = self._read_each(queues, first("envelope", wanted), first(rank, later))
             for queue, (body, next_rank) in found.items():

@@ -17,7 +17,7 @@ from django_jobs.db.access import get_dialect, store_now, transact, translate_er
 from django_jobs.dispatching.pending import HeaderBuilder, PendingJob
 from django_jobs.features.limits import duplicates, holds
 from django_jobs.features.limits.holds import FAILED, QUEUED, RUNNING, SPENT, HoldRow
-from django_jobs.features.limits.keys import key_maker
+from django_jobs.features.limits.keys import is_label, key_maker
 from django_jobs.lifecycle import records, states
 from django_jobs.lifecycle.features import Decision, Feature, FollowUp
 from django_jobs.lifecycle.outcome import discarded
@@ -37,12 +37,13 @@ class DebounceFeature(Feature):
         if not (debounce := options["debounce"]):
             return None
         key = key_maker(_DEBOUNCE, definition, debounce.key, is_secret=options["encrypt"])
-        return lambda job: {"key": key(job), "wait": debounce.wait, "max_wait": debounce.max_wait}
+        return lambda job: key(job) | {"wait": debounce.wait, "max_wait": debounce.max_wait}
 
     def is_valid(self, header: Any) -> bool:
         match header:
             case {"key": key, "wait": wait, "max_wait": max_wait}:
-                return holds.is_key(key) and holds.is_amount(wait) and holds.is_amount(max_wait or 0)
+                has_key = holds.is_key(key) and is_label(header.get("label"))
+                return has_key and holds.is_amount(wait) and holds.is_amount(max_wait or 0)
         return False
 
     def can_start_ahead(self, header: Any) -> bool:
@@ -60,7 +61,18 @@ class DebounceFeature(Feature):
             # A duplicate that is dispatched again gets its old hold id, so that it supersedes no later dispatch.
             hold_id, until = header.pop("hold", None), bursts[key]
             pending.rewrite(max(pending.message.delay, wait if until is None else min(wait, (until - now) / 1000)))
-            new.append(Hold(id=hold_id, kind=_DEBOUNCE, name=pending.name, key=key, job_id=pending.id, until=until))
+            new.append(
+                Hold(
+                    id=hold_id,
+                    kind=_DEBOUNCE,
+                    name=pending.name,
+                    key=key,
+                    job_id=pending.id,
+                    until=until,
+                    label=header.get("label"),
+                    due_at=envelope.timestamp(pending.message.delay),
+                )
+            )
         holds.delete(hold.id for hold in new if hold.id)
         holds.insert(new)
 

@@ -19,7 +19,7 @@ from django_jobs.dispatching.pending import HeaderBuilder, PendingJob
 from django_jobs.drivers import get_driver
 from django_jobs.features.limits import holds
 from django_jobs.features.limits.holds import QUEUED, RUNNING, SPENT, WAITING
-from django_jobs.features.limits.keys import key_maker
+from django_jobs.features.limits.keys import is_label, key_maker
 from django_jobs.features.limits.rates import RateWindow
 from django_jobs.features.limits.waiters import KINDS, unblock_waiters
 from django_jobs.lifecycle import records, states
@@ -39,8 +39,9 @@ class Limiter(NamedTuple):
     size: int
     period: int  # Milliseconds that a rate limit's slot stays taken. 0 for a concurrency limit.
     ordered: bool
+    label: str | None = None
 
-    def new_hold(self, job_id: str, state: int, priority: int) -> Hold:
+    def new_hold(self, job_id: str, state: int, priority: int = 0, due_at: int | None = None) -> Hold:
         return Hold(
             kind=Hold.Kind.RATE if self.period else Hold.Kind.CONCURRENCY,
             name=self.name,
@@ -50,6 +51,8 @@ class Limiter(NamedTuple):
             rank=0 if self.ordered else -priority,
             size=self.size,
             period=self.period,
+            label=self.label,
+            due_at=due_at,
         )
 
 
@@ -69,10 +72,11 @@ class SlotFeature(Feature):
             # The sync driver cannot wait, so it ignores rate limits.
             if limit and not (kind == Hold.Kind.RATE and get_driver(connection).runs_inline):
                 period = max(1, round(limit.per * 1000)) if kind == Hold.Kind.RATE else 0
-                limiter = Limiter("", limit.name or definition.name, limit.n, period, getattr(limit, "ordered", False))
+                ordered = getattr(limit, "ordered", False)
+                fields = {"name": limit.name or definition.name, "size": limit.n, "period": period, "ordered": ordered}
                 key = key_maker(kind, definition, limit.key, limit.name, is_secret=options["encrypt"])
-                parts.append((limiter._asdict(), key))
-        return (lambda job: [fields | {"key": key(job)} for fields, key in parts]) if parts else None
+                parts.append((fields, key))
+        return (lambda job: [key(job) | fields for fields, key in parts]) if parts else None
 
     def is_valid(self, header: Any) -> bool:
         return isinstance(header, list) and bool(header) and all(map(_is_limiter, header))
@@ -84,12 +88,14 @@ class SlotFeature(Feature):
         """Block the jobs whose key is full. This takes no lock, because a caller's transaction may be long."""
         firsts = [(pending, Limiter(**pending.headers[self.name][0])) for pending in pending_jobs]
         taken = _count_holds({limiter.key for _, limiter in firsts}, QUEUED, RUNNING)
-        full_keys = set()
+        full_keys, now = set(), envelope.timestamp()
         new = []
         for pending, limiter in firsts:
             if pending.message.delay and not limiter.ordered:
                 continue  # A job must not take up a slot before it is due.
-            hold = limiter.new_hold(pending.id, QUEUED, pending.message.priority)
+            hold = limiter.new_hold(
+                pending.id, QUEUED, pending.message.priority, now + round(pending.message.delay * 1000)
+            )
             taken[limiter.key] += 1
             if taken[limiter.key] > limiter.size:
                 pending.state, hold.state = states.BLOCKED, WAITING
@@ -130,7 +136,8 @@ def _is_limiter(fields: Any) -> bool:
     match fields:
         case {"key": key, "name": str(name), "size": int(size), "period": int(period), "ordered": bool(), **rest}:
             is_storable = len(name) <= 255 and name.isprintable() and 0 < size < 2**31
-            return is_storable and holds.is_key(key) and holds.is_amount(period) and not rest
+            has_key = holds.is_key(key) and is_label(rest.pop("label", None))
+            return is_storable and has_key and holds.is_amount(period) and not rest
     return False
 
 
@@ -168,12 +175,12 @@ class _Start:
         holds.lock_keys(limiter.key for limiter in every)
         self._running = _count_holds({limiter.key for limiter in every if not limiter.period}, RUNNING)
         self._windows = {each.key: RateWindow(each.key, each.size, each.period) for each in every if each.period}
-        self._priorities: dict[str, int] = {}
+        self._places: dict[str, tuple[int, int]] = {}  # Each job's priority and due time.
         self._changed_keys: set[str] = set()
 
     def decide(self, stored: Envelope) -> Outcome | None:
         job_id, limiters = stored["id"], self._limiters[stored["id"]]
-        self._priorities[job_id] = stored.get("priority", 0)
+        self._places[job_id] = stored.get("priority", 0), min(stored.get("due_again", stored["due"]), 2**62)
         for position, limiter in enumerate(limiters):
             if not self._has_room(job_id, limiter):
                 self._wait(job_id, position)
@@ -214,7 +221,7 @@ class _Start:
         found = {(job_id, limiter): self._own.get((job_id, limiter.key)) for job_id, limiter in pairs}
         holds.set_state((own.id for own in found.values() if own and own.state != state), state)
         missing = [pair for pair, own in found.items() if not own]
-        holds.insert([limiter.new_hold(job_id, state, self._priorities[job_id]) for job_id, limiter in missing])
+        holds.insert([limiter.new_hold(job_id, state, *self._places[job_id]) for job_id, limiter in missing])
 
     def apply(self, started: Collection[str]) -> None:
         pairs = [(job_id, limiter) for job_id, some in self._limiters.items() if job_id in started for limiter in some]
@@ -222,6 +229,6 @@ class _Start:
         for job_id, limiter in (pair for pair in pairs if pair[1].period):
             # A start still counts after its job has ended, so it gets a hold that belongs to no job.
             holds.delete(own.id for own in [self._own.get((job_id, limiter.key))] if own)
-            self._windows[limiter.key].add_start(limiter.new_hold("", SPENT, 0))
+            self._windows[limiter.key].add_start(limiter.new_hold("", SPENT))
             self._changed_keys.add(limiter.key)
         unblock_waiters(self._changed_keys)

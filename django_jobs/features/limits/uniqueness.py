@@ -21,7 +21,7 @@ from django_jobs.dispatching.pending import HeaderBuilder, PendingJob
 from django_jobs.exceptions import InvalidOption
 from django_jobs.features.limits import duplicates, holds
 from django_jobs.features.limits.holds import QUEUED, RUNNING, SPENT, STARTED, WAITING, HoldRow
-from django_jobs.features.limits.keys import key_maker
+from django_jobs.features.limits.keys import is_label, key_maker
 from django_jobs.lifecycle.features import Decision, Feature, FollowUp
 from django_jobs.lifecycle.outcome import Ending, Outcome, discarded
 from django_jobs.lifecycle.records import Record
@@ -49,12 +49,12 @@ class UniqueFeature(Feature):
                 "To keep a debounced job's runs apart, use concurrency=Concurrency(1, key=...)."
             )
         key = key_maker(_UNIQUE, definition, unique.key, is_secret=options["encrypt"])
-        return lambda job: {"key": key(job), "until": unique.until, "for": unique.for_}
+        return lambda job: key(job) | {"until": unique.until, "for": unique.for_}
 
     def is_valid(self, header: Any) -> bool:
         match header:
             case {"key": key, "until": "started" | "finished", "for": span}:
-                return holds.is_key(key) and (span is None or holds.is_amount(span))
+                return holds.is_key(key) and is_label(header.get("label")) and (span is None or holds.is_amount(span))
         return False
 
     def before_queue(self, pending_jobs: Sequence[PendingJob]) -> None:
@@ -170,6 +170,8 @@ def _new_hold(pending: PendingJob, now: int, *, is_sole: bool) -> Hold:
         sole_key=key if is_sole else None,
         job_id=pending.id,
         until=span and now + round(span * 1000),
+        label=pending.headers["unique"].get("label"),
+        due_at=envelope.timestamp(pending.message.delay),
     )
 
 

@@ -9,7 +9,7 @@ from django_jobs import parsing
 from django_jobs.management import flags
 from django_jobs.management.base import ExitCode, OperatorCommand, named_connection
 from django_jobs.management.terminal import table
-from django_jobs.operations.status import ConnectionStatus, Thresholds, read_status
+from django_jobs.operations.status import ConnectionStatus, QueueStatus, Thresholds, read_status
 
 _THRESHOLDS = {
     "max_ready": (parsing.whole_number, "N", "more jobs are ready"),
@@ -17,7 +17,8 @@ _THRESHOLDS = {
     "max_failed": (parsing.whole_number, "N", "more jobs have failed"),
     "min_workers": (parsing.whole_number, "N", "fewer workers run"),
 }
-_HEADING = ("QUEUE", "STATE", "READY", "DELAYED", "RUNNING", "HELD", "OUTBOX", "FAILED", "OLDEST WAIT", "WORKERS")
+_COUNTS = ("ready", "delayed", "running", "held", "suspended", "outbox", "failed")
+_HEADING = ("QUEUE", "STATE", *map(str.upper, _COUNTS), "OLDEST WAIT", "WORKERS")
 
 
 class Command(OperatorCommand):
@@ -42,19 +43,20 @@ class Command(OperatorCommand):
             raise CommandError("\n".join(problems), returncode=ExitCode.STORE_DOWN if outages else ExitCode.FINDINGS)
 
 
+def _state(queue: QueueStatus) -> str:
+    if queue.paused:
+        return "paused"
+    return "active" if queue.workers else "unserved"
+
+
 def _rows(status: ConnectionStatus) -> list[tuple[object, ...]]:
     if not (status.up or status.queues):
         return [(status.name, "down", *[None] * (len(_HEADING) - 2))]
     return [
         (
             f"{status.name}/{queue.name}",
-            ("paused" if queue.paused else "active") if status.up else "down",
-            queue.ready,
-            queue.delayed,
-            queue.running,
-            queue.held,
-            queue.outbox,
-            queue.failed,
+            _state(queue) if status.up else "down",
+            *(getattr(queue, count) for count in _COUNTS),
             None if queue.oldest_wait is None else timedelta(seconds=int(queue.oldest_wait)),
             queue.workers,
         )

@@ -1,7 +1,7 @@
--- Returns the first delayed envelope, and the first ready one of each priority.
+-- Returns the first delayed envelope if it is due, and the first ready one of each priority.
 local ready, delayed = unpack(KEYS)
 local bodies = {}
-local first_delayed = redis.call('ZRANGE', delayed, 0, 0)[1]
+local first_delayed = redis.call('ZRANGEBYSCORE', delayed, '-inf', now(), 'LIMIT', 0, 1)[1]
 if first_delayed then bodies[1] = string.match(first_delayed, '^%S* ?(.*)') end
 
 local from = '-inf'
