@@ -40,6 +40,12 @@ def is_in_test_case(connection: Any) -> bool:
     return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
 
 
+def mark_as_test_case(block: Any) -> Any:
+    """Make an atomic block count as the one that TestCase wraps around a test, so that durable blocks work in it."""
+    block._from_testcase = True
+    return block
+
+
 def own_savepoints(connection: Any) -> tuple[str, ...]:
     """Return the savepoints of the open atomic blocks, without those that TestCase made."""
     depth = sum(block._from_testcase for block in connection.atomic_blocks)

@@ -1,4 +1,5 @@
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync
@@ -63,6 +64,10 @@ class Environment:
     def clean_up(self) -> bool:
         """Make the database connections usable again. Return True if an atomic block was still open."""
         return False
+
+    def around_atomic(self) -> AbstractContextManager[None]:
+        """Return a block for around an atomic step. queue_run needs one, since it moves JOBS["DATABASE"] elsewhere."""
+        return nullcontext()
 
     def run_async(self, function: Callable[[], Awaitable[Any]]) -> Any:
         return async_to_sync(function)()

@@ -26,7 +26,7 @@ def location_member(definition: Definition) -> str:
 
 @cached_from_settings
 def _signed_member(key: str, job_name: str, path: str) -> str:
-    return f',"{key}":{json.dumps(_signer(key, job_name).sign(path))}'
+    return f',"{key}":{json.dumps(signer(key, job_name).sign(path))}'
 
 
 def definition_of(stored: Envelope) -> Definition:
@@ -43,14 +43,14 @@ def definition_of(stored: Envelope) -> Definition:
     return registry.find(name)
 
 
-def _signer(key: str, job_name: str) -> Signer:
+def signer(key: str, job_name: str) -> Signer:
     """The signature also covers the job's name, because a loader decides what to import from that name."""
     return Signer(salt=f"django_jobs.{key} {job_name!a}")
 
 
 def _unsign(key: str, job_name: str, signed: str) -> str:
     try:
-        return _signer(key, job_name).unsign(signed)
+        return signer(key, job_name).unsign(signed)
     except (BadSignature, UnicodeError):
         raise UnknownJob(
             f"The reference to {job_name!r} was not signed with this process's SECRET_KEY, so nothing was imported. "

@@ -20,6 +20,7 @@ class ExitCode(IntEnum):
     USAGE = 2
     FINDINGS = 3
     STORE_DOWN = 4
+    UNFINISHED = 5
 
 
 class JobsCommand(BaseCommand):

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from types import ModuleType
 from typing import Any
 
+from django.conf import settings
 from django.core import signing
 from django.utils.crypto import constant_time_compare
 
@@ -57,8 +58,7 @@ class CallDefinition(Definition):
 
     def _signatures(self, stored: Arguments) -> list[str]:
         """Return the call's signature under SECRET_KEY, followed by its signature under each fallback key."""
-        signer, text = signing.Signer(salt="django_jobs.call"), json.dumps([self.name, stored])
-        return [signer.signature(text, key) for key in (signer.key, *signer.fallback_keys)]
+        return [sign_call(self.name, stored, key) for key in (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)]
 
     def require_fit(self, arguments: Arguments) -> None:
         """Check the signature, then the arguments. This runs before decode(), and unpickles nothing."""
@@ -102,6 +102,10 @@ class CallDefinition(Definition):
 
     def failure_hook(self) -> None:
         return None
+
+
+def sign_call(name: str, stored: Arguments, key: str) -> str:
+    return signing.Signer(salt="django_jobs.call").signature(json.dumps([name, stored]), key)
 
 
 def _without(arguments: Arguments, *names: str) -> Arguments:

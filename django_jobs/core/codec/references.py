@@ -10,7 +10,7 @@ from django.core import signing
 from django_jobs.conf import cached_from_settings
 from django_jobs.exceptions import UnknownJob
 
-_SALT = "django_jobs.reference"
+SALT = "django_jobs.reference"
 
 
 def reference_to(target: Any) -> str | None:
@@ -29,12 +29,12 @@ def path_to(target: Any) -> str | None:
 
 @cached_from_settings
 def _sign(path: str) -> str:
-    return signing.Signer(salt=_SALT).sign(path)
+    return signing.Signer(salt=SALT).sign(path)
 
 
 def find_signed(reference: str) -> Any:
     try:
-        path = signing.Signer(salt=_SALT).unsign(reference)
+        path = signing.Signer(salt=SALT).unsign(reference)
     except signing.BadSignature:
         raise UnknownJob(
             f"The reference to {reference.rpartition(':')[0]!r} was not signed with this worker's SECRET_KEY. "

@@ -31,7 +31,7 @@ def run_step(replay: Replay, step: Step, function: Callable[[], Any], *, atomic:
 
     try:
         if atomic:
-            with get_dialect().transaction(urgent=True, savepoint=True):
+            with replay.environment.around_atomic(), get_dialect().transaction(urgent=True, savepoint=True):
                 columns = succeed()
                 if get_dialect().connection.needs_rollback:
                     raise TransactionBroken(f"The transaction of the step {step.label!r} was marked for rollback.")
