@@ -21,7 +21,7 @@ def is_authentic(stored: Envelope) -> bool:
     return any(compact_json(resigned(stored, key)) == compact_json(stored) for key in keys)
 
 
-def resigned(stored: Envelope, key: str) -> Envelope:
+def resigned(stored: Envelope, key: str | bytes) -> Envelope:
     copy = json.loads(with_resigned_references(compact_json(stored), key))
     for member in {"module", "loader"} & copy.keys():
         path = copy[member].rpartition(":")[0]
@@ -32,7 +32,7 @@ def resigned(stored: Envelope, key: str) -> Envelope:
     return copy  # type: ignore[no-any-return]
 
 
-def with_resigned_references(text: str, key: str) -> str:
+def with_resigned_references(text: str, key: str | bytes) -> str:
     def sign(match: re.Match[str]) -> str:
         path = json.loads(f'"{match[2]}"')
         return f'{match[1]}{match[2]}:{Signer(salt=SALT).signature(path, key)}"'

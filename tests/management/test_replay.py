@@ -76,9 +76,11 @@ def test_a_failure_is_reproduced_in_two_commands_and_debugged(project, tmp_path)
 
 
 @pytest.mark.stores("sqlite", "postgresql", "redis")
+@pytest.mark.filterwarnings("ignore:The EMAIL_BACKEND setting")
 @both_ways
 def test_dispatches_are_printed_and_nothing_stored_changes(project, flags):
     ticket = jobs.fan_out.dispatch()
+    project.stats()  # On Redis, this sweeps away the outbox row of the dispatch.
     before = everything_stored()
 
     ran = manage("queue_run", ticket.id, *flags)

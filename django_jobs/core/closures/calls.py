@@ -104,7 +104,7 @@ class CallDefinition(Definition):
         return None
 
 
-def sign_call(name: str, stored: Arguments, key: str) -> str:
+def sign_call(name: str, stored: Arguments, key: str | bytes) -> str:
     return signing.Signer(salt="django_jobs.call").signature(json.dumps([name, stored]), key)
 
 

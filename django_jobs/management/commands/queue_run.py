@@ -1,4 +1,4 @@
-import pdb  # noqa: T100
+import pdb
 import traceback
 from pathlib import Path
 from typing import Any

@@ -117,12 +117,14 @@ def _listing(queue: FakeQueue) -> Iterator[Callable[[], list[str]]]:
         for name, callback in record.callbacks.items():
             yield from lines(callback, f"{indent}  ", f"{name}: ")
 
+    def all_lines() -> list[str]:
+        records: list[Dispatched | DispatchedFlow] = [*queue.flows, *queue.dispatched]
+        return [line for record in records if record.id not in listed for line in lines(record)]
+
     listed: set[str] = set()
     signals.job_dispatched.connect(note_arguments)
     try:
-        yield lambda: [
-            line for record in [*queue.flows, *queue.dispatched] if record.id not in listed for line in lines(record)
-        ]
+        yield all_lines
     finally:
         signals.job_dispatched.disconnect(note_arguments)
 

@@ -47,7 +47,7 @@ def load(export: Export, connection: str) -> None:
     stored = export.stored
     headers = stored.get("features", {})
     try:
-        for model, rows in groupby(export.rows, type):
+        for model, rows in groupby(export.rows, lambda row: row._meta.model):
             model.objects.bulk_create(rows)
     except DatabaseError as error:
         raise JobsError(f"The export's rows are damaged ({error}). Export the job again.") from None
