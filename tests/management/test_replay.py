@@ -44,7 +44,10 @@ def fail(job):
 
 def everything_stored():
     models = [model for model in apps.get_app_config("django_jobs").get_models() if model._meta.managed]
-    return {model: list(model.objects.order_by("pk").values()) for model in models}
+    rows = {model: model.objects.order_by("pk").values() for model in models}
+    # A search of the queues sweeps away the rows of jobs that Redis already has.
+    rows[QueuedJob] = rows[QueuedJob].exclude(state=QueuedJob.State.SENDING)
+    return {model: list(its_rows) for model, its_rows in rows.items()}
 
 
 @pytest.fixture
@@ -80,7 +83,6 @@ def test_a_failure_is_reproduced_in_two_commands_and_debugged(project, tmp_path)
 @both_ways
 def test_dispatches_are_printed_and_nothing_stored_changes(project, flags):
     ticket = jobs.fan_out.dispatch()
-    project.stats()  # On Redis, this sweeps away the outbox row of the dispatch.
     before = everything_stored()
 
     ran = manage("queue_run", ticket.id, *flags)
