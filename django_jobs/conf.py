@@ -28,6 +28,7 @@ DEFAULTS: dict[str, Any] = {
     "MODULES": [],
     "CONTEXT": [],
     "METRICS": True,
+    "HISTORY": 86400,
     "LONG_WAIT": 60,
     "TRACING": False,
     "ACCEPT_ENVIRONMENTS": [],
@@ -84,6 +85,7 @@ class JobsSettings:
     modules: tuple[str, ...]
     context: tuple[str, ...]
     metrics: bool
+    history: float
     long_wait: Mapping[str, float | None]  # By queue, and "*" for the rest.
     tracing: bool
     accept_environments: tuple[str, ...]
@@ -123,6 +125,7 @@ def get_settings() -> JobsSettings:
         modules=setting("MODULES", _dotted_paths),
         context=setting("CONTEXT", _dotted_paths),
         metrics=setting("METRICS", parsing.flag),
+        history=setting("HISTORY", _history),
         long_wait=_long_wait(values["LONG_WAIT"]),
         tracing=setting("TRACING", parsing.flag),
         accept_environments=setting("ACCEPT_ENVIRONMENTS", _environment_ids),
@@ -211,6 +214,10 @@ def _long_wait(value: object) -> dict[str, float | None]:
         where = f"{label}[{name!r}]" if isinstance(value, Mapping) else label
         thresholds[name] = None if seconds is None else read(where, seconds, parsing.positive_seconds)
     return thresholds
+
+
+def _history(value: object) -> float:
+    return 0 if value is None or value is False else parsing.seconds(value)
 
 
 def _lease(value: object) -> float:

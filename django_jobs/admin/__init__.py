@@ -5,18 +5,20 @@ from django.contrib import admin
 from django_jobs.admin.batches import BatchAdmin
 from django_jobs.admin.failed import FailedJobAdmin
 from django_jobs.admin.holds import HoldAdmin
+from django_jobs.admin.jobs import JobAdmin
 from django_jobs.admin.objects import JobsMixin
 from django_jobs.admin.overview import OverviewAdmin
 from django_jobs.admin.queued import QueuedJobAdmin
 from django_jobs.admin.schedules import ScheduleAdmin
 from django_jobs.admin.workers import WorkerAdmin
 from django_jobs.admin.workflows import WorkflowAdmin
-from django_jobs.models import Batch, FailedJob, Hold, Overview, QueuedJob, Schedule, Worker, Workflow
+from django_jobs.models import Batch, FailedJob, Hold, Job, Overview, QueuedJob, Schedule, Worker, Workflow
 
 __all__ = [
     "BatchAdmin",
     "FailedJobAdmin",
     "HoldAdmin",
+    "JobAdmin",
     "JobsMixin",
     "OverviewAdmin",
     "QueuedJobAdmin",
@@ -32,6 +34,7 @@ def register(site: admin.AdminSite) -> None:
         Batch: BatchAdmin,
         FailedJob: FailedJobAdmin,
         Hold: HoldAdmin,
+        Job: JobAdmin,
         Overview: OverviewAdmin,
         QueuedJob: QueuedJobAdmin,
         Schedule: ScheduleAdmin,

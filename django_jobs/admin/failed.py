@@ -5,6 +5,7 @@ from typing import Any
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
+from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.db.models import QuerySet
 from django.db.models.functions import Left
@@ -17,13 +18,14 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobs import parsing
 from django_jobs.admin import formats
-from django_jobs.admin.details import describe
 from django_jobs.admin.groups import groups_context
+from django_jobs.admin.job_page import page_context
 from django_jobs.admin.lists import GroupFilter, IndexedValuesFilter, ListAdmin, SearchDepthFilter, capped_count, cell
 from django_jobs.admin.outcomes import delete_and_report, report_gone, retry_and_report
 from django_jobs.admin.pages import COUNT_CAP
-from django_jobs.models import Batch, FailedJob
+from django_jobs.models import FailedJob, Job, JobRecord
 from django_jobs.operations.failed import last_failed_row_id
+from django_jobs.operations.finding import of_failure
 from django_jobs.operations.masking import mask_urls
 
 Rows = QuerySet[FailedJob]
@@ -32,6 +34,14 @@ SEARCH_DEPTH = 20_000
 _SUMMARY_LENGTH = 120
 _INDEXED = ("fingerprint", "name", "exception_type", "queue")
 _JOB_ID = re.compile("[0-9a-f]{32}")
+
+
+class FailedJobList(ChangeList):
+    def url_for_result(self, result: Any) -> str:
+        """Link to the job's own address, which still works after a retry."""
+        return reverse(
+            "admin:django_jobs_job_change", args=[result.job_id], current_app=self.model_admin.admin_site.name
+        )
 
 
 class FailedJobAdmin(ListAdmin):
@@ -52,6 +62,9 @@ class FailedJobAdmin(ListAdmin):
 
     def has_retry_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("django_jobs.retry_failedjob")
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return FailedJobList if self.admin_site.is_registered(Job) else ChangeList
 
     def get_queryset(self, request: HttpRequest) -> Rows:
         rows = FailedJob.objects.defer("envelope", "traceback", "exception")
@@ -111,19 +124,8 @@ class FailedJobAdmin(ListAdmin):
         failed = self._find(request, object_id, is_allowed=True)
         if failed is None:
             return self._to_list(request)
-        return self._page(
-            request,
-            "failed_job",
-            title=failed.name,
-            name=formats.split_name(failed.name),
-            failed_at=formats.when(failed.failed_at),
-            group_url=self.link(request, FailedJob, "changelist", fingerprint=failed.fingerprint),
-            batch_url=failed.batch_id and self.link(request, Batch, "change", failed.batch_id),
-            failed=failed,
-            can_retry=self.has_retry_permission(request),
-            can_delete=self.has_delete_permission(request, failed),
-            **describe(failed, self.admin_site, request),
-        )
+        job = of_failure(failed, JobRecord.objects.filter(id=failed.job_id).first())
+        return self.render(request, "job", title=job.name, **page_context(self, request, job))
 
     def retry_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         if request.method != "POST":

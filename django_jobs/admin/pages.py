@@ -19,7 +19,7 @@ from django.utils.translation import gettext_lazy as _
 from django_jobs.core.envelope import UNSTORABLE
 from django_jobs.db.access import translate_errors
 from django_jobs.exceptions import JobsError
-from django_jobs.models import Batch, FailedJob, Hold, Overview, QueuedJob, Schedule, Worker, Workflow
+from django_jobs.models import Batch, FailedJob, Hold, Job, Overview, QueuedJob, Schedule, Worker, Workflow
 from django_jobs.operations.serving import Place, obstacles
 
 COUNT_CAP = 10_000
@@ -38,6 +38,7 @@ _TABS = (
     (Workflow, "changelist", _("Workflows")),
     (Schedule, "changelist", _("Schedules")),
     (Hold, "changelist", _("Limits")),
+    (Job, "changelist", _("Search")),
 )
 
 

@@ -1,6 +1,5 @@
 """Builds what the workflow pages show: a state, what a workflow waits for, and its steps."""
 
-import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,11 +12,9 @@ from django_jobs.features.workflows import steps
 from django_jobs.lifecycle.states import State
 from django_jobs.models import Batch, FailedJob, JobRecord, Workflow, WorkflowEvent, WorkflowStep
 from django_jobs.operations import workflows
-from django_jobs.operations.arguments import readable
+from django_jobs.operations.arguments import LONGEST_VALUE, shown_value
 from django_jobs.operations.masking import mask_urls
 
-# A longer value is not read, because only a whole one can be parsed and masked.
-_LONGEST_VALUE = 50_000
 _STEP_TONES = {
     steps.WAITING: "main",
     steps.SUCCEEDED: "good",
@@ -74,26 +71,11 @@ def _when(milliseconds: int | None) -> dict[str, Any] | None:
     return formats.when(formats.from_timestamp(milliseconds))
 
 
-def shown_value(name: str, text: str) -> str:
-    """Format a stored result or event as an argument with this name would be. Nothing is decrypted."""
-    if not text:
-        return ""
-    if not text.startswith("{"):
-        return _("Encrypted.")
-    if len(text) > _LONGEST_VALUE:
-        return _("Too large to show.")
-    try:
-        [(_name, shown)] = readable({name: json.loads(text)["result"]})
-    except (ValueError, KeyError, RecursionError):
-        shown = None
-    return shown or _("It cannot be shown.")
-
-
 def step_rows(workflow_id: str, skip: int, limit: int, link: Callable[..., str]) -> list[dict[str, Any]]:
     # The ids come first, so that the database sorts no results.
     ids = WorkflowStep.objects.filter(workflow_id=workflow_id).order_by("id").values_list("id", flat=True)
     found = WorkflowStep.objects.filter(id__in=list(ids[skip : skip + limit])).order_by("id")
-    rows = list(found.defer("result").annotate(head=Left("result", _LONGEST_VALUE + 1)))
+    rows = list(found.defer("result").annotate(head=Left("result", LONGEST_VALUE + 1)))
     child_ids = {step.child_id for step in rows if step.child_id}
     children = JobRecord.objects.only("name", "state").in_bulk(child_ids)
     urls = {each: link(Batch, "change", each) for each in _ids(Batch.objects.filter(id__in=child_ids))}
@@ -135,7 +117,7 @@ def _step_row(step: WorkflowStep, child: JobRecord | None) -> dict[str, Any]:
 
 def untaken_events(workflow_id: str, limit: int) -> list[dict[str, Any]]:
     events = WorkflowEvent.objects.filter(workflow_id=workflow_id).order_by("id")
-    rows = events.values_list("name", Left("value", _LONGEST_VALUE + 1), "sent_at")[:limit]
+    rows = events.values_list("name", Left("value", LONGEST_VALUE + 1), "sent_at")[:limit]
     return [{"name": name, "value": shown_value(name, text), "sent": _when(sent_at)} for name, text, sent_at in rows]
 
 

@@ -53,6 +53,7 @@ class Envelope(TypedDict):
     features: NotRequired[dict[str, Any]]  # A header for each feature that the job uses.
     round: NotRequired[int]  # The generation: how often a limit has blocked the job.
     retried: NotRequired[bool]  # True if the job had failed and someone retried it.
+    parent: NotRequired[str]  # The id of the job that dispatched this one.
     context: NotRequired[dict[str, Any]]
     trace: NotRequired[dict[str, str]]  # The W3C trace context of the dispatch.
     priority: NotRequired[int]
@@ -111,6 +112,7 @@ _OPTIONAL: dict[str, Callable[[Any], bool]] = {
     "features": lambda value: type(value) is dict,
     "round": _is_count,
     "retried": lambda value: type(value) is bool,
+    "parent": lambda value: type(value) is str and len(value) <= 64 and value.isprintable(),
     "context": lambda value: type(value) is dict,
     "trace": lambda value: type(value) is dict and all(type(header) is str for header in value.values()),
     "priority": lambda value: type(value) is int and abs(value) <= MAX_PRIORITY,

@@ -8,6 +8,7 @@ from typing import Any
 
 from django_jobs.conf import cached_from_settings, get_settings
 from django_jobs.core import clock, codec, envelope, expiry
+from django_jobs.core.attempt import running
 from django_jobs.core.context import capture_context, get_carriers
 from django_jobs.core.definition import NO_OPTIONS, BoundJob, Definition
 from django_jobs.core.encryption import encrypt, get_cipher
@@ -91,6 +92,8 @@ class Route:
         arguments = self._encode(job.arguments, self._owner)
         if self._encrypts:
             arguments = f'{{}},"sealed":{encrypt(arguments)}'
+        if parent := running.get(None):
+            members += f',"parent":{json.dumps(parent.id)}'
         if self._has_carriers:
             members += capture_context()
         if self._spans:

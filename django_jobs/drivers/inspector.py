@@ -69,7 +69,7 @@ class Inspector(ABC):
     def scan(self, queue: str, depth: int, head: str = "") -> Iterator[Waiting]:
         """Yield the messages that have `head` near their start, among the first `depth` of each state.
 
-        A store that can show its reserved messages yields them too.
+        A store that can show its reserved messages yields them too. A message may be yielded twice.
         """
         return (Waiting("", body) for body in islice(self.peek(queue), depth) if head in body[:HEAD_LENGTH])
 

@@ -9,7 +9,7 @@ from django_jobs.drivers.base import Message
 from django_jobs.lifecycle.outcome import Ending, Outcome
 from django_jobs.metrics import histogram, rollup
 from django_jobs.metrics.counts import JobCounts, QueueCounts, Report, entry
-from django_jobs.metrics.header_scan import due_of, name_of, times_by_name
+from django_jobs.metrics.header_scan import due_of, group_by_name, name_of
 
 FLUSH_EVERY = 5
 
@@ -33,7 +33,7 @@ class Recorder:
     def succeeded(self, messages: Sequence[Message], seconds: Sequence[float]) -> None:
         bodies, queues = [message.body for message in messages], [message.queue for message in messages]
         with self._lock:
-            for name, times in times_by_name(bodies, seconds).items():
+            for name, times in group_by_name(bodies, seconds).items():
                 entry(self._report.jobs, name, JobCounts).succeeded += len(times)
                 self._keep(name, times)
             if queues.count(queues[0]) == len(queues):

@@ -8,6 +8,7 @@ from django_jobs.models.metrics import JobMetric, MetricReport, QueueMetric
 from django_jobs.models.pages import Overview, Schedule
 from django_jobs.models.queued import QueuedJob
 from django_jobs.models.records import JobNote, JobRecord
+from django_jobs.models.runs import Job, JobRun
 from django_jobs.models.schedules import ScheduleState
 from django_jobs.models.subjects import JobSubject
 from django_jobs.models.workers import Worker
@@ -19,9 +20,11 @@ __all__ = [
     "Duplicate",
     "FailedJob",
     "Hold",
+    "Job",
     "JobMetric",
     "JobNote",
     "JobRecord",
+    "JobRun",
     "JobSubject",
     "Marker",
     "MetricReport",

@@ -1,17 +1,27 @@
 """Formats stored arguments for the admin, with secrets masked. It reads no rows and decodes no arguments."""
 
+import json
 import re
 from base64 import b64decode
 from collections.abc import Callable, Iterable
 from datetime import timedelta
+from itertools import islice
 from typing import Any
 
 from django.apps import apps
+from django.utils.translation import gettext as _
 
 from django_jobs.core import registry
+from django_jobs.core.envelope import Envelope, loads, printable
+from django_jobs.exceptions import UnreadableEnvelope
+from django_jobs.lifecycle.subjects import MOST_FOR_A_JOB, Subject, subjects_in
 from django_jobs.operations.masking import MASK, is_secret, mask_text
 
 LONGEST = 5000
+# A longer value is not read, because only a whole one can be parsed and masked.
+LONGEST_VALUE = 50_000
+_SUMMARY_LENGTH = 160
+_MOST_MODELS = 10
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 _TASK_REST_ARGUMENT = re.compile(r"\d+ \*")  # How contrib.tasks names an item of *args.
 
@@ -26,6 +36,68 @@ def readable(stored: dict[str, Any], job_name: str | None = None) -> list[tuple[
         (name, MASK if job_name and _may_be_rest(job_name, name, value) else _readable(name, value))
         for name, value in stored.items()
     ]
+
+
+def summary(stored: Envelope | None) -> str:
+    """Return a job's arguments in one short line, so that two jobs of a type can be told apart."""
+    if not stored:
+        return ""
+    return _("Encrypted.") if "sealed" in stored else summary_of(stored["args"], stored["job"])
+
+
+def summary_of(values: dict[str, Any], job_name: str | None = None) -> str:
+    own = dict(islice(((name, value) for name, value in values.items() if not name.startswith("$")), 20))
+    line = ", ".join(f"{name}={_cut(text or '?', _SUMMARY_LENGTH // 2)}" for name, text in readable(own, job_name))
+    return _cut(printable(line), _SUMMARY_LENGTH)
+
+
+def summary_of_body(body: str) -> str:
+    """Return summary() for an envelope's text, or "" if the text is damaged or cut short."""
+    try:
+        return summary(loads(body))
+    except UnreadableEnvelope:
+        return ""
+
+
+def shown_value(name: str, text: str) -> str:
+    """Format a stored result or event as an argument with this name would be. Nothing is decrypted."""
+    if not text:
+        return ""
+    if not text.startswith("{"):
+        return _("Encrypted.")
+    if len(text) > LONGEST_VALUE:
+        return _("Too large to show.")
+    try:
+        [(_name, shown)] = readable({name: json.loads(text)["result"]})
+    except (ValueError, KeyError, RecursionError):
+        shown = None
+    return shown or _("It cannot be shown.")
+
+
+def shown_subjects(values: dict[str, Any], job_name: str | None = None) -> dict[str, list[Subject]]:
+    """Return the model instances that readable() shows in each value. Using any other would reveal a masked key."""
+    found = {name: list(islice(subjects_in(value), MOST_FOR_A_JOB)) for name, value in values.items()}
+    texts = readable({name: values[name] for name in found if found[name]}, job_name)
+    return {name: shown for name, text in texts if (shown := [each for each in found[name] if _shows(text, each)])}
+
+
+def _shows(text: str | None, subject: Subject) -> bool:
+    own_text = _readable("", subject.stored)
+    return bool(own_text and own_text in (text or "") and MASK not in own_text)
+
+
+def model_arguments(stored: Envelope) -> dict[str, Any]:
+    """Return a job's stored arguments, reduced to the first few model instances that are not masked."""
+    reduced, room = {}, _MOST_MODELS
+    for name, subjects in shown_subjects(stored["args"], stored["job"]).items():
+        if references := [subject.stored for subject in subjects[:room]]:
+            reduced[name] = references[0] if references[0] is stored["args"][name] else references
+            room -= len(references)
+    return reduced
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
 
 
 def _may_be_rest(job_name: str, name: str, value: Any) -> bool:
@@ -45,7 +117,7 @@ def _readable(name: str, value: Any) -> str | None:
         text = _named(name, value)
     except _DAMAGE:
         return None
-    return text if len(text) <= LONGEST else f"{text[:LONGEST]}…"
+    return _cut(text, LONGEST)
 
 
 def _named(name: str, value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Starts a worker, with its scheduler, metrics and queue checks."""
+"""Starts a worker, with its scheduler, metrics, history and queue checks."""
 
 from functools import partial
 
@@ -6,6 +6,7 @@ from django_jobs.conf import get_settings
 from django_jobs.features.schedules.declaring import declared
 from django_jobs.features.schedules.scheduler import Scheduler
 from django_jobs.metrics.recorder import FLUSH_EVERY, Recorder
+from django_jobs.operations import recent
 from django_jobs.operations.long_waits import UnservedWatch, WaitWatch
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.maintenance.tasks import MaintenanceTask
@@ -16,7 +17,7 @@ from django_jobs.worker.supervisor import work
 
 def run_worker(config: WorkerConfig, output: Output, *, owns_process: bool) -> None:
     observers: list[Observer] = []
-    tasks = []
+    tasks = [MaintenanceTask("prune the recent history", 60, recent.prune)]
     if declared:
         tasks.append(MaintenanceTask("dispatch scheduled jobs", 0.5, Scheduler().tick, runs_user_code=True))
     if get_settings().metrics:
@@ -24,6 +25,10 @@ def run_worker(config: WorkerConfig, output: Output, *, owns_process: bool) -> N
         last_flush = partial(recorder.flush, is_last=True)
         observers.append(recorder)
         tasks.append(MaintenanceTask("store metrics", FLUSH_EVERY, recorder.flush, at_exit=last_flush))
+    if get_settings().history:
+        writer = recent.HistoryWriter(config.connection)
+        observers.append(writer.sampler)
+        tasks.append(MaintenanceTask("store the recent history", recent.WRITE_EVERY, writer.write, writer.write))
     if any(get_settings().long_wait.values()):
         for watch in (WaitWatch(), UnservedWatch()):
             tasks.append(MaintenanceTask(watch.activity, watch.every, watch.start_check, watch.finish))

@@ -12,7 +12,7 @@ from django_jobs.conf import get_settings
 from django_jobs.exceptions import InvalidSetting, NotMigrated
 from django_jobs.lifecycle.outcome import Ending, Outcome
 from django_jobs.metrics import counts, histogram, rollup
-from django_jobs.metrics.header_scan import due_of, name_of, times_by_name
+from django_jobs.metrics.header_scan import due_of, group_by_name, name_of
 from django_jobs.metrics.queries import by_job, rates, series
 from django_jobs.metrics.recorder import Recorder
 from django_jobs.models import JobMetric, MetricReport, QueueMetric
@@ -40,7 +40,7 @@ bodies = st.builds(
 
 @given(st.lists(bodies, min_size=1, max_size=5))
 def test_the_header_scan_finds_the_same_names_as_parsing(batch):
-    found = times_by_name(batch, [1.0] * len(batch))
+    found = group_by_name(batch, [1.0] * len(batch))
     assert {name: len(group) for name, group in found.items()} == Counter(map(name_of, batch))
 
 

@@ -50,15 +50,18 @@ class RedisInspector(Inspector):
 
     def _scan(self, queue: str, depth: int) -> Iterator[Waiting]:
         keys = keys_of(self.prefix, queue)
+        yield from islice(self._reserved(queue), depth)
         for body, rank in islice(self._members(keys.ready), depth):
             yield Waiting(rank, body)
         now = timestamp()
         for member, due in islice(self._members(keys.delayed), depth):
             rank, _, body = member.partition(" ")
             yield Waiting(f"{rank} {due}", body, max(0, float(due) - now) / 1000)
-        _, _, claims = self.link.run(self._stats_command(queue))
-        reserved = (body for claim in claims for body in self.link.run((b"HVALS", claim)))
-        yield from (Waiting("", _text(body), is_reserved=True) for body in islice(reserved, depth))
+        yield from islice(self._reserved(queue), depth)  # A worker may have claimed a message meanwhile.
+
+    def _reserved(self, queue: str) -> Iterator[Waiting]:
+        for claim in self.link.run(self._stats_command(queue))[2]:
+            yield from (Waiting("", _text(body), is_reserved=True) for body in self.link.run((b"HVALS", claim)))
 
     def _members(self, key: bytes) -> Iterator[tuple[str, str]]:
         """Yield each member of a sorted set with its score."""
