@@ -99,6 +99,7 @@ GROUPS = {
         *on_both("bulk_growth", "worker_growth", bound=10),
         *on_both("rate_full", baseline="rate_empty", bound=0.9),
         once("dashboard", "postgres", bound=300),
+        once("job_search", "postgres"),
     ],
     "capacity": [
         *on_both("notify"),
@@ -144,6 +145,8 @@ GROUPS = {
         once("notify_queries", "postgres", bound=100),
         once("metrics", "redis", bound=5),
         once("metrics_time", "redis", bound=0.4),
+        *on_both("history", bound=5),
+        once("history_time", "redis", bound=0.4),
         once("sqs_idle", "sqs", bound=4),
         once("output", "redis"),
         once("no_output", "redis"),

@@ -57,8 +57,8 @@ def settings(trial):
         own["INSTALLED_APPS"] += [app for app in site.INSTALLED_APPS if app.startswith("django.contrib.")]
         own |= {name: getattr(site, name) for name in ("MIDDLEWARE", "ROOT_URLCONF", "STATIC_URL", "TEMPLATES")}
         own["ALLOWED_HOSTS"] = ["testserver"]
-    if "metrics" in trial:
-        own["JOBS"]["METRICS"] = trial["metrics"]
+    if turned_off := trial.get("turned_off"):
+        own["JOBS"][turned_off] = False
     return own
 
 

@@ -16,6 +16,12 @@ def dashboard(trial):
     return report(trial.call(load_pages))
 
 
+@work("Load the slowest search for a job, with a million failed and a million queued jobs", "ms")
+def job_search(trial):
+    trial.call(fill, trial.scaled(1_000_000, least=40_000))
+    return report(trial.call(load_searches))
+
+
 def report(pages):
     for name, (milliseconds, queries) in pages.items():
         print(f"  {name:<34}{milliseconds:6.0f} ms {queries:4} queries", flush=True)
@@ -79,14 +85,8 @@ def fill_metrics():
 
 
 def load_pages():
-    from django.contrib.auth.models import User
-    from django.db import connection
-    from django.test import Client
-
     from django_jobs.models import Batch, FailedJob
 
-    client = Client()
-    client.force_login(User.objects.create_superuser("operator"))
     oldest, flow = FailedJob.objects.earliest("id"), Batch.objects.latest("total")
     day = oldest.failed_at.date()
     next_day = day + timedelta(days=1)
@@ -112,7 +112,31 @@ def load_pages():
         "batches": "batch/",
         "one batch": f"batch/{flow.id}/change/",
         "schedules": "schedule/",
+        "the page of a failed job": f"job/{oldest.job_id}/",
+        "the newest jobs": "job/",
     }
+    return load_all(pages)
+
+
+def load_searches():
+    from django_jobs.models import FailedJob
+
+    pages = {
+        "text, no match": "job/?q=absent",
+        "a failed job's id": f"job/?q={FailedJob.objects.earliest('id').job_id}",
+        "an id, no match": f"job/?q={'f' * 32}",
+        "an object, no match": "job/?q=auth.user+1",
+    }
+    return load_all(pages, times=3)
+
+
+def load_all(pages, times=5):
+    from django.contrib.auth.models import User
+    from django.db import connection
+    from django.test import Client
+
+    client = Client()
+    client.force_login(User.objects.create_superuser("operator"))
 
     def load(path):
         queries = []
@@ -122,5 +146,5 @@ def load_pages():
         assert response.status_code == 200, (path, response.status_code)
         return (time.perf_counter() - began) * 1000, len(queries)
 
-    loads = {name: [load(path) for _ in range(5)] for name, path in pages.items()}
+    loads = {name: [load(path) for _ in range(times)] for name, path in pages.items()}
     return {name: (statistics.median(took for took, _ in some), some[-1][1]) for name, some in loads.items()}

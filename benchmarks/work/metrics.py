@@ -1,4 +1,4 @@
-"""What the dashboard's counters cost."""
+"""What the dashboard's counters and the recent history cost."""
 
 import random
 import time
@@ -10,9 +10,18 @@ from benchmarks.work.draining import drain, fill
 
 @work("Drain no-op jobs with metrics, against without", "% of the rate lost")
 def metrics(trial):
+    return rate_lost(trial, "METRICS")
+
+
+@work("Drain no-op jobs with the recent history, against without", "% of the rate lost")
+def history(trial):
+    return rate_lost(trial, "HISTORY")
+
+
+def rate_lost(trial, setting):
     rates = {True: 0, False: 0}
     for is_on in (True, False, False, True):  # So that a drift in the machine's speed favours neither.
-        trial.addresses["metrics"] = is_on
+        trial.addresses["turned_off"] = None if is_on else setting
         rates[is_on] += drain(trial, trial.job_count("drain"), fill, "noop")
         trial.stop_workers()
     return 100 * (1 - rates[True] / rates[False])
@@ -36,4 +45,24 @@ def count(batches):
     for times in seconds:
         recorder.succeeded(messages, times)
     recorder.flush()
+    return (time.process_time() - began) / (batches * len(messages)) * 1e6
+
+
+@work("Sample no-op jobs for the recent history, 500 at a time", "µs of CPU a job")
+def history_time(trial):
+    return trial.call(sample, trial.scaled(200, least=1))
+
+
+def sample(batches):
+    """By default, about the jobs of one write. The write is included, and is a full burst."""
+    from django_jobs.drivers import get_driver
+    from django_jobs.operations.recent import HistoryWriter
+
+    contenders.current().dispatch_many(contenders.job("noop"), range(500))
+    messages = get_driver("redis").exchange([], ["default"], 500).messages
+    seconds, writer = [1e-5] * len(messages), HistoryWriter("redis")
+    began = time.process_time()
+    for _ in range(batches):
+        writer.sampler.succeeded(messages, seconds)
+    writer.write()
     return (time.process_time() - began) / (batches * len(messages)) * 1e6
