@@ -1,6 +1,7 @@
 """Innocent jobs, which must succeed whatever happens around them."""
 
 import time
+from zlib import crc32
 
 from django.db.models import F
 
@@ -15,6 +16,13 @@ from django_jobs.drivers import get_driver
 
 def _has_priorities():
     return get_driver(get_settings().default).abilities.priorities
+
+
+def _fairness(order):
+    """Every third order's jobs have one of five fairness keys, and share the queue with jobs that have none."""
+    number = crc32(order.id.encode())
+    is_fair = number % 3 == 0 and get_driver(get_settings().default).abilities.fairness
+    return {"fair_by": lambda: number % 5} if is_fair else {}
 
 
 # For a job so long that injected kills alone would rightly spend the default budget.
@@ -46,7 +54,7 @@ class Bulk(Workload):
     name, weight, sizes, needs_transaction = "bulk", 40, (20, 200), False
 
     def dispatch(self, order):
-        dispatch_many(work.job(key) for key in order.keys)
+        dispatch_many(work.options(**_fairness(order)).job(key) for key in order.keys)
 
 
 class Single(Workload):
@@ -54,7 +62,8 @@ class Single(Workload):
 
     def dispatch(self, order):
         for index, key in enumerate(order.keys):
-            work.options(priority=(index % 3) * _has_priorities(), delay=0.5 * (index % 2)).dispatch(key, 0.02)
+            priority, delay = (index % 3) * _has_priorities(), 0.5 * (index % 2)
+            work.options(priority=priority, delay=delay, **_fairness(order)).dispatch(key, 0.02)
 
 
 class Long(Workload):
@@ -68,7 +77,7 @@ class Retried(Workload):
     name, weight, sizes = "retried", 5, (1, 10)
 
     def dispatch(self, order):
-        dispatch_many(stumble.job(key) for key in order.keys)
+        dispatch_many(stumble.options(**_fairness(order)).job(key) for key in order.keys)
 
     def fates(self, order):
         return dict.fromkeys(order.keys, Fate(fewest_runs=2, most_runs=2))

@@ -41,6 +41,15 @@ def get_carriers() -> dict[str, Carrier]:
     return carriers
 
 
+def get_fair_carriers() -> dict[str, Carrier]:
+    return {name: carrier for name, carrier in get_carriers().items() if getattr(carrier, "fair", False)}
+
+
+def capture_fair_values() -> dict[str, Any]:
+    carriers = get_fair_carriers() if _is_carrying.get() else {}
+    return {name: value for name, carrier in carriers.items() if (value := carrier.capture()) is not None}
+
+
 def capture_locale() -> str:
     """Return the envelope's "locale" member."""
     zone = timezone.get_current_timezone()

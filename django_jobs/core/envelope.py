@@ -18,6 +18,10 @@ _DEEPEST = 150  # No valid envelope is nested this deep.
 HEAD = f'{{"v":{VERSION},'
 ISOLATED_HEAD = HEAD + '"careful":true,'
 _ID_AND_NAME = re.compile(r'\{"v":\d+,(?:"careful":true,)?"id":"(\w{1,64})","job":"([ !#-\[\]-~]{1,255})"')
+# The fairness key comes last and has a fixed length, so that drivers can read it without parsing.
+FAIR_KEY_LENGTH = 12
+_FAIR_TAIL = re.compile(rf',"fair":"([0-9a-f]{{{FAIR_KEY_LENGTH}}})"\}}')
+_FAIR_TAIL_LENGTH = len(',"fair":""}') + FAIR_KEY_LENGTH
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -57,6 +61,8 @@ class Envelope(TypedDict):
     context: NotRequired[dict[str, Any]]
     trace: NotRequired[dict[str, str]]  # The W3C trace context of the dispatch.
     priority: NotRequired[int]
+    fair_by: NotRequired[str]  # The argument or the carrier that the fairness key was made from.
+    fair: NotRequired[str]  # The fairness key.
     options: NotRequired[dict[str, Any]]  # The options of the dispatch that the worker needs.
     due_again: NotRequired[int]  # When the job was due after it was last requeued.
     failures: NotRequired[int]
@@ -116,6 +122,7 @@ _OPTIONAL: dict[str, Callable[[Any], bool]] = {
     "context": lambda value: type(value) is dict,
     "trace": lambda value: type(value) is dict and all(type(header) is str for header in value.values()),
     "priority": lambda value: type(value) is int and abs(value) <= MAX_PRIORITY,
+    "fair_by": lambda value: type(value) is str,
     "options": lambda value: type(value) is dict,
     "dispatched": _is_count,
     "expires": _is_expiry,
@@ -168,12 +175,15 @@ def _is_well_formed(envelope: dict[str, Any]) -> bool:
 
 
 def dumps(envelope: Envelope) -> str:
-    head = {key: envelope[key] for key in ("v", "careful", "id", "job") if key in envelope}
+    head: dict[str, object] = {key: envelope[key] for key in ("v", "careful", "id", "job") if key in envelope}
+    members: dict[str, object] = {**head, **envelope}
+    if "fair" in members:
+        members["fair"] = members.pop("fair")
     try:
-        return compact_json({**head, **envelope})
+        return compact_json(members)
     except RecursionError:
         # A damaged envelope can be shallow enough to parse but too deep to write. It must still become a failed job.
-        return compact_json(_truncated({**head, **envelope}, _DEEPEST))
+        return compact_json(_truncated(members, _DEEPEST))
 
 
 def _truncated(value: Any, depth: int) -> Any:
@@ -190,6 +200,12 @@ def _truncated(value: Any, depth: int) -> Any:
 def isolated(body: str) -> str:
     """Return the envelope with the mark of a job that must run alone in an executor."""
     return body if body.startswith(ISOLATED_HEAD) else body.replace(HEAD, ISOLATED_HEAD, 1)
+
+
+def fair_key(body: str) -> str:
+    """Return the job's fairness key in hexadecimal digits, or "" if it has none."""
+    match = body[-2:] == '"}' and _FAIR_TAIL.fullmatch(body[-_FAIR_TAIL_LENGTH:])
+    return match[1] if match else ""
 
 
 def identify(body: str) -> tuple[str, str]:

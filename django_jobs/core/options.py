@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     delay: Duration | datetime | None
     expires: Duration | datetime | None
     priority: int
+    fair_by: str | Callable[..., Any] | Literal[False] | None
     tries: int | None
     backoff: Backoff | None
     retry_until: Duration | datetime | None
@@ -66,6 +67,7 @@ DEFAULTS: OptionValues = {
     "delay": None,
     "expires": None,
     "priority": 0,
+    "fair_by": None,
     "tries": 3,
     "backoff": None,
     "retry_until": None,
@@ -173,6 +175,12 @@ def _unique(value: object) -> object:
     return _instance_of(Unique, "True, False or Unique(...)")(value)
 
 
+def _fair_by(value: object) -> object:
+    if value is False or isinstance(value, str) or callable(value):
+        return value
+    raise ValueError("an argument's name, a function with the job's parameters, False")
+
+
 def _track(value: object) -> object:
     if isinstance(value, bool) or value == "full":
         return value
@@ -185,6 +193,7 @@ PARSERS: Mapping[str, Callable[[Any], Any]] = {
     "delay": _optional(moment),
     "expires": _optional(_expiry),
     "priority": partial(parsing.whole_number, lowest=-MAX_PRIORITY, highest=MAX_PRIORITY),
+    "fair_by": _optional(_fair_by),
     "tries": _optional(partial(parsing.whole_number, lowest=1)),
     "backoff": _optional(_backoff),
     "retry_until": _optional(moment),

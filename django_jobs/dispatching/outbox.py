@@ -9,7 +9,7 @@ from django_jobs.db.access import get_dialect
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver, Message, Outgoing, PartlyPushed, Return
 from django_jobs.drivers.database.driver import DatabaseDriver
-from django_jobs.drivers.database.queue_table import SENDING
+from django_jobs.drivers.database.rows import SENDING
 from django_jobs.drivers.database.sending_rows import SendingRows
 from django_jobs.drivers.environments import get_environment
 from django_jobs.drivers.push_log import PushLog

@@ -12,6 +12,7 @@ from django_jobs.core.attempt import running
 from django_jobs.core.context import capture_context, get_carriers
 from django_jobs.core.definition import NO_OPTIONS, BoundJob, Definition
 from django_jobs.core.encryption import encrypt, get_cipher
+from django_jobs.core.fairness import fairness_builder
 from django_jobs.core.loading import location_member
 from django_jobs.core.options import OptionValues, layer, options_from_settings, resolve, seconds_until
 from django_jobs.core.routes import routed_options
@@ -24,7 +25,7 @@ from django_jobs.exceptions import InvalidJob, InvalidOption, InvalidSetting, Un
 
 # These options act at the dispatch. Any other option that a dispatch is given is stored in the envelope.
 _FOR_SENDING = frozenset(
-    {"connection", "queue", "delay", "expires", "priority", "after_commit"}
+    {"connection", "queue", "delay", "expires", "priority", "fair_by", "after_commit"}
     | {"unique", "debounce", "concurrency", "rate_limit", "track", "encrypt"}
 )
 
@@ -53,8 +54,11 @@ class Route:
         self.queue: str = options["queue"]
         self.priority: int = options["priority"]
         driver = get_driver(self.connection)
+        self._fairness = fairness_builder(definition, options["fair_by"])
         try:
             driver.check_job(self.queue, self.priority, options["timeout"])
+            if self._fairness:
+                driver.check_fairness()
         except InvalidOption as error:
             raise InvalidOption(f"{definition.path}: {error}") from None
         self.after_commit: bool = options["after_commit"]
@@ -94,6 +98,8 @@ class Route:
             arguments = f'{{}},"sealed":{encrypt(arguments)}'
         if parent := running.get(None):
             members += f',"parent":{json.dumps(parent.id)}'
+        if self._fairness:
+            arguments += self._fairness(job)
         if self._has_carriers:
             members += capture_context()
         if self._spans:

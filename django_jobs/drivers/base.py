@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from django_jobs.conf import ConnectionSettings, get_settings, refuse_unknown_keys
+from django_jobs.core.envelope import fair_key as fair_key
 from django_jobs.drivers.inspector import LONGEST_SHOWN as LONGEST_SHOWN
 from django_jobs.drivers.inspector import Inspector as Inspector
+from django_jobs.drivers.inspector import KeySize as KeySize
 from django_jobs.drivers.inspector import QueueStats as QueueStats
 from django_jobs.drivers.inspector import Waiting as Waiting
 from django_jobs.drivers.push_log import PushLog
@@ -82,6 +84,7 @@ class Abilities(NamedTuple):
     rescues: bool = True  # An expired lease lasts until rescue() ends it.
     outwaits_silence: bool = True  # A lease expires even if its holder's connection stays open.
     survives_reconnect: bool = True  # A lease outlasts the connection that took it.
+    fairness: bool = False  # The messages of different fairness keys take turns. See fair_key().
 
 
 class PartlyPushed(StoreUnavailable):
@@ -166,6 +169,14 @@ class Driver(Transport, Inspector):
             raise InvalidOption(
                 f"The connection {self.name!r} can hold a running job for {self.abilities.longest_run:.0f} seconds, "
                 f"and the timeout is {timeout:.0f}. Split the job, or send it to another connection."
+            )
+
+    def check_fairness(self) -> None:
+        if not (self.abilities.fairness or self.in_process):
+            raise InvalidOption(
+                f"The connection {self.name!r} cannot let keys take turns, as fair_by or a CONTEXT carrier with "
+                "fair = True asks. Use a database, Redis or SQS connection, or set fair_by=False for the job or in "
+                "the connection's 'OPTIONS'."
             )
 
     def prune(self, queues: Sequence[str]) -> int:

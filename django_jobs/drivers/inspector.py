@@ -31,6 +31,13 @@ class Waiting(NamedTuple):
     is_reserved: bool = False  # Only scan() returns reserved messages.
 
 
+class KeySize(NamedTuple):
+    """How many ready messages have one fairness key."""
+
+    ready: int
+    body: str  # The body of one of them.
+
+
 class Inspector(ABC):
     """Four methods are required. The others have defaults, which a store that can do better overrides."""
 
@@ -64,6 +71,10 @@ class Inspector(ABC):
 
     def waiting(self, queue: str, *, delayed: bool, skip: int, limit: int) -> list[Waiting]:
         """Return a page of the ready messages, or of the delayed ones, if the store can list them."""
+        return []
+
+    def largest_keys(self, queue: str, limit: int) -> list[KeySize]:
+        """Return the fairness keys with the most ready messages, largest first, if the store can count them."""
         return []
 
     def scan(self, queue: str, depth: int, head: str = "") -> Iterator[Waiting]:

@@ -151,6 +151,7 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(model_name="queuedjob", name="delay", field=models.BigIntegerField(null=True)),
+        migrations.AddField(model_name="queuedjob", name="fair_key", field=models.BigIntegerField(null=True)),
         migrations.CreateModel(
             name="WorkflowEvent",
             fields=[

@@ -23,13 +23,15 @@ class QueuedJob(JobsModel):
     connection = models.CharField(_("connection"), max_length=80)
     queue = models.CharField(_("queue"), max_length=80)
     state = models.SmallIntegerField(_("state"), choices=State, default=State.READY)
-    # When the state ends: the delay, the lease, or the last chance to renew it. 0 while ready.
+    # When the state ends: the delay, the lease, or the last chance to renew it. While ready, fair_key or 0.
     until = models.BigIntegerField(default=0)
     # The negated priority, so that one ascending index gives the order of claims on every database.
     rank = models.SmallIntegerField(default=0)
     due_at = models.BigIntegerField(default=0)  # It may be 0 if the job has no delay.
     # Milliseconds from when the row was delayed until due_at. It shows whether the clock has been set back since.
     delay = models.BigIntegerField(null=True)
+    # The priority and the fairness key as one negative number, or null if the job has no key.
+    fair_key = models.BigIntegerField(null=True)
     token = models.BigIntegerField(null=True)
     # The number of starts that never ended. Null unless the job was rescued or runs isolated.
     starts = models.IntegerField(null=True)

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django_jobs.conf import ConnectionSettings
 from django_jobs.core import envelope
@@ -27,7 +27,8 @@ class MemoryQueue:
         self.now = int(time.time() * 1000)
         self.seen: set[str] = set()
         self._delayed: list[tuple[int, int, QueuedMessage]] = []
-        self._ready: list[tuple[int, int, QueuedMessage]] = []
+        # A heap for each priority and fairness key. The keys are in the order of their turns.
+        self._ready: dict[int, dict[str, list[tuple[int, QueuedMessage]]]] = {}
         self._order = count()
         self._lock = threading.Lock()  # A live server dispatches from its own threads.
 
@@ -42,22 +43,33 @@ class MemoryQueue:
         with self._lock:
             while self._delayed and self._delayed[0][0] <= self.now:
                 _, order, waiting = heapq.heappop(self._delayed)
-                heapq.heappush(self._ready, (-waiting.message.priority, order, waiting))
-            return heapq.heappop(self._ready)[2] if self._ready else None
+                heaps = self._ready.setdefault(waiting.message.priority, {})
+                heapq.heappush(heaps.setdefault(envelope.fair_key(waiting.message.body), []), (order, waiting))
+            for _, heaps in sorted(self._ready.items(), reverse=True):
+                while heaps:
+                    if heap := heaps.pop(key := next(iter(heaps))):
+                        heaps[key] = heap
+                        return heapq.heappop(heap)[1]
+            return None
 
     def next_due(self) -> int | None:
         return self._delayed[0][0] if self._delayed else None
 
     def messages(self, connection: str) -> list[tuple[bool, Outgoing]]:
         """Return a pair for each of the connection's messages: whether it is due, and the message."""
-        found = [(True, each) for *_, each in sorted(self._ready)]
+        ready = [(-each.message.priority, order, each) for heap in self._ready_heaps() for order, each in heap]
+        found = [(True, each) for *_, each in sorted(ready)]
         found += [(due <= self.now, each) for due, _, each in sorted(self._delayed)]
         return [(is_due, each.message) for is_due, each in found if each.connection == connection]
 
     def remove(self, connection: str, queue: str) -> None:
         with self._lock:
-            for heap in (self._ready, self._delayed):
-                heap[:] = sorted(it for it in heap if (it[2].connection, it[2].message.queue) != (connection, queue))
+            heaps: list[list[Any]] = [*self._ready_heaps(), self._delayed]
+            for heap in heaps:
+                heap[:] = sorted(it for it in heap if (it[-1].connection, it[-1].message.queue) != (connection, queue))
+
+    def _ready_heaps(self) -> list[list[tuple[int, QueuedMessage]]]:
+        return [heap for heaps in self._ready.values() for heap in heaps.values()]
 
 
 class FakeDriver(NullDriver):

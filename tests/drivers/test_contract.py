@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("django_jobs.testing.contract")
+pytest.register_assert_rewrite(*(f"django_jobs.testing.{name}" for name in ("contract", "fairness_contract", "verbs")))
 
 from django_jobs.testing import DriverContract  # noqa: E402
 

@@ -64,7 +64,7 @@ def test_every_verb_but_push_works_on_a_full_redis(project):
     driver.put_back([Return(rescued, "b", delay=600)])
 
     assert driver.queues() == ["default"]
-    assert driver.oldest(["default"]) == {"default": ["b"]}
+    assert driver.oldest(["default"]) == {"default": []}  # A message that is not due has no wait.
     assert list(driver.peek("default")) == ["b"]
     assert (driver.stats("default"), driver.clear("default")) == ((0, 1, 0), 1)
 

@@ -12,7 +12,7 @@ from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 from django_jobs.conf import ConnectionSettings
-from django_jobs.core.envelope import ISOLATED_HEAD
+from django_jobs.core.envelope import ISOLATED_HEAD, fair_key
 from django_jobs.db.access import get_dialect
 from django_jobs.drivers.base import CLAIM_BYTES, Claim, Driver, Message, Outgoing, PartlyPushed, Return
 from django_jobs.drivers.broker import attachments, frames
@@ -31,6 +31,7 @@ class Posting:
     priority: int = 0
     delay: float = 0.0
     is_sent: bool = False
+    fair_key: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -119,7 +120,7 @@ class BrokerDriver(Driver):
 
     def _send_all(self, messages: Sequence[Outgoing], starts: Sequence[int | None]) -> None:
         postings = [
-            Posting(queue, frames.wrap(body, count), priority, delay)
+            Posting(queue, frames.wrap(body, count), priority, delay, fair_key=fair_key(body))
             for (queue, body, priority, delay), count in zip(messages, starts, strict=True)
         ]
         try:

@@ -11,20 +11,25 @@ from django.db import Error
 from django_jobs.conf import ConnectionSettings
 from django_jobs.db.access import get_dialect, retry_on_contention, transact, translate_errors
 from django_jobs.db.sql import query
-from django_jobs.drivers.base import Claim, Driver, Message, Outgoing, Return, delay_in_ms
+from django_jobs.drivers.base import Abilities, Claim, Driver, Message, Outgoing, Return, delay_in_ms, fair_key
 from django_jobs.drivers.database.inspector import DatabaseInspector
-from django_jobs.drivers.database.queue_table import (
+from django_jobs.drivers.database.queue_table import id_list
+from django_jobs.drivers.database.reserved_rows import dispatcher_grace, unreserved
+from django_jobs.drivers.database.rows import (
     DELAYED,
     OVERDUE,
     READY,
     RESERVED,
+    UNTIL_WHEN_READY,
+    Claimed,
     ClaimRequest,
     NewRows,
     Receipt,
-    id_list,
+    lowest_key,
 )
-from django_jobs.drivers.database.reserved_rows import dispatcher_grace, unreserved
+from django_jobs.drivers.database.turns import Turns
 from django_jobs.drivers.database.vendors import get_table
+from django_jobs.exceptions import StoreUnavailable
 from django_jobs.models.paging import pages
 
 _ALL_BUT_BODY = attrgetter("queue", "priority", "delay")
@@ -33,11 +38,13 @@ _ALL_BUT_BODY = attrgetter("queue", "priority", "delay")
 class DatabaseDriver(DatabaseInspector, Driver):
     """Keeps jobs as QueuedJob rows."""
 
+    abilities = Abilities(fairness=True)
     joins_transactions = True
 
     def __init__(self, settings: ConnectionSettings) -> None:
         super().__init__(settings)
         self._lease_ms = round(self.lease * 1000)
+        self._turns = Turns()
 
     def push(self, messages: Sequence[Outgoing]) -> None:
         dialect = get_dialect()
@@ -69,10 +76,36 @@ class DatabaseDriver(DatabaseInspector, Driver):
     ) -> Claim:
         token = secrets.randbits(63)
         request = ClaimRequest(self.name, _ids_by_token(finished), queues, limit, token, self._lease_ms, ready_only)
-        rows, next_due = retry_on_contention(lambda dialect: get_table(dialect).exchange(request))
-        new = tuple.__new__  # Faster than Receipt().
-        messages = [Message(queues[row.position], row.envelope, new(Receipt, (token, row)), row.starts) for row in rows]
-        return Claim(messages, None if next_due is None else max(0, next_due) / 1000)
+        if limit and not self._turns.fair_queues.isdisjoint(queues):
+            return self._exchange_in_parts(request, [])
+        claimed = retry_on_contention(lambda dialect: get_table(dialect).exchange(request))
+        messages = _messages(request, claimed)
+        if claimed.fair_queue:
+            self._turns.fair_queues.add(claimed.fair_queue)
+            return self._exchange_in_parts(request._replace(finished={}), messages)
+        return Claim(messages, None if claimed.next_due is None else max(0, claimed.next_due) / 1000)
+
+    def _exchange_in_parts(self, request: ClaimRequest, messages: list[Message]) -> Claim:
+        """Go through the queues in order. Each fair queue needs a claim of its own."""
+        queues, finished, waits = request.queues, request.finished, []
+        while queues and (limit := request.limit - len(messages)):
+            part = request._replace(finished=finished, queues=self._turns.next_queues(queues), limit=limit)
+            try:
+                claimed = retry_on_contention(partial(self._turns.exchange, part))
+            except StoreUnavailable:
+                if not messages:
+                    raise
+                return Claim(messages, 0)  # These are already reserved. The next claim raises the error.
+            messages, finished = messages + _messages(part, claimed), {}
+            if claimed.fair_queue:
+                self._turns.fair_queues.add(claimed.fair_queue)
+                continue
+            if claimed.next_due is not None:
+                waits.append(max(0, claimed.next_due) / 1000)
+            if claimed.rows and claimed.next_due == 0:
+                break  # The claim was cut short, and later queues must not overtake the rest of this one.
+            queues = queues[len(part.queues) :]
+        return Claim(messages, min(waits, default=None))
 
     @staticmethod
     def as_outgoing(message: Message) -> Outgoing:
@@ -101,10 +134,12 @@ class DatabaseDriver(DatabaseInspector, Driver):
                 outgoing = self.as_outgoing(back.message)
                 replaced[back.message.receipt.row.id] = outgoing._replace(body=back.body, delay=back.delay)
         dialect = get_dialect()
+        # A data migration may run before the table has `fair_key`, so the column is read only if a row needs it.
+        until = UNTIL_WHEN_READY if any(fair_key(message.receipt.row.envelope) for message in ours) else 0
         for (delay, starts), ids in in_place.items():
             due = f"{dialect.now} + {delay_in_ms(delay)}"
             delayed = f"state = {DELAYED}, until = {due}, due_at = {due}, delay = {delay_in_ms(delay)}"
-            state = delayed if delay else f"state = {READY}, until = 0"
+            state = delayed if delay else f"state = {READY}, until = {until}"
             get_table(dialect).update(ids, f"{state}, token = NULL, starts = {'NULL' if starts is None else starts}")
         if replaced:
             get_table(dialect).delete(list(replaced))
@@ -165,9 +200,16 @@ def _new_rows(messages: Sequence[Outgoing], ready_early: float = 0) -> list[NewR
     groups = []
     for (queue, priority, delay), group in groupby(messages, _ALL_BUT_BODY):
         ends_in, due_in = (delay_in_ms(delay - ready_early), delay_in_ms(delay)) if delay else (0, 0)
-        bodies = [message.body for message in group]
-        groups.append(NewRows(queue, DELAYED if ends_in else READY, -priority, ends_in, due_in, bodies))
+        state = DELAYED if ends_in else READY
+        for key, bodies in groupby([message.body for message in group], fair_key):
+            number = lowest_key(-priority) + int(key, 16) if key else None
+            groups.append(NewRows(queue, state, -priority, ends_in, due_in, list(bodies), None, number))
     return groups
+
+
+def _messages(request: ClaimRequest, claimed: Claimed) -> list[Message]:
+    queues, token, new = request.queues, request.token, tuple.__new__  # Faster than Receipt().
+    return [Message(queues[row.position], row.envelope, new(Receipt, (token, row)), row.starts) for row in claimed.rows]
 
 
 def _row_ids(messages: Iterable[Message]) -> list[int]:

@@ -7,15 +7,27 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from django_jobs.core.envelope import MAX_PRIORITY
 from django_jobs.db.access import get_dialect, transact, translate_errors
 from django_jobs.db.sql import query
 from django_jobs.drivers.base import LONGEST_SHOWN, Inspector, Message, QueueStats, Waiting
-from django_jobs.drivers.database.queue_table import DELAYED, OVERDUE, READY, RESERVED, ClaimedRow, Receipt, id_list
+from django_jobs.drivers.database.queue_table import id_list
+from django_jobs.drivers.database.rows import (
+    DELAYED,
+    KEYS_PER_RANK,
+    OVERDUE,
+    READY,
+    RESERVED,
+    ClaimedRow,
+    Receipt,
+    lowest_key,
+)
 from django_jobs.drivers.database.vendors import get_table
-from django_jobs.drivers.inspector import HEAD_LENGTH
+from django_jobs.drivers.inspector import HEAD_LENGTH, KeySize
 from django_jobs.models.paging import PAGE
 
 _PEEK_PAGE = 100
+_MOST_KEYS = 2000  # oldest() compares the first rows of this many fairness keys.
 
 
 class DatabaseInspector(Inspector):
@@ -49,20 +61,43 @@ class DatabaseInspector(Inspector):
         ready = f"state = {READY} AND until = 0"
         bodies: dict[str, list[str]] = {queue: [] for queue in queues}
         next_ranks: dict[str, int] = {}
+        fair_queues: set[str] = set()
         wanted, later = _waiting_states()[1], ready
         while True:
-            found = self._read_each(queues, first("envelope", wanted), first(rank, later))
-            for queue, (body, next_rank) in found.items():
+            found = self._read_each(
+                queues, first("envelope", wanted), first(rank, later), first("until", f"state = {READY}")
+            )
+            for queue, (body, next_rank, key) in found.items():
+                if key:
+                    fair_queues.add(queue)
                 if body is not None:
                     bodies[queue].append(body)
                 if next_rank is not None:
                     next_ranks[queue] = next_rank
             if not next_ranks:
+                for queue in fair_queues:
+                    bodies[queue] += self._oldest_with_a_key(queue)
                 return bodies
             lowest = min(next_ranks.values())
             queues = [queue for queue, next_rank in next_ranks.items() if next_rank == lowest]
             next_ranks = {queue: next_rank for queue, next_rank in next_ranks.items() if next_rank != lowest}
             wanted, later = f"{ready} AND {rank} >= {lowest}", f"{ready} AND {rank} > {lowest}"
+
+    def _oldest_with_a_key(self, queue: str) -> list[str]:
+        with translate_errors():
+            ids = get_table().first_ids(self.name, queue, lowest_key(-MAX_PRIORITY), 0, _MOST_KEYS)
+        return [each.body for each in self._read(sorted(ids.values())[:1], "envelope")]
+
+    def largest_keys(self, queue: str, limit: int) -> list[KeySize]:
+        ready = f"{get_table().in_queue} AND state = {READY} AND until < 0"
+        sql = (
+            "SELECT SUM(jobs) AS total, MIN(first_id) AS first_id "
+            f"FROM (SELECT until, COUNT(*) AS jobs, MIN(id) AS first_id {ready} GROUP BY until) by_priority "
+            f"GROUP BY until & {KEYS_PER_RANK - 1} ORDER BY 1 DESC, 2 LIMIT {limit}"
+        )
+        with translate_errors():
+            sizes = {row.first_id: int(row.total) for row in query(sql, self.name, queue, on_indexes=True)}
+        return [KeySize(sizes[int(each.handle)], each.body) for each in self._read(list(sizes), "envelope")]
 
     def waiting(self, queue: str, *, delayed: bool, skip: int, limit: int) -> list[Waiting]:
         *due, not_due = _waiting_states()

@@ -1,16 +1,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 from django.db import OperationalError
 
 from django_jobs.db.migration_state import not_migrated
 from django_jobs.db.mysql import MySQLDialect
 from django_jobs.db.sql import execute, query
-from django_jobs.drivers.database.queue_table import TABLE, NewRows, QueueTable
+from django_jobs.drivers.database.queue_table import TABLE, QueueTable
+from django_jobs.drivers.database.rows import READY, NewRows
 from django_jobs.exceptions import InvalidSetting
 from django_jobs.models.paging import PAGE
 
 _NO_SUCH_COLUMN = 1054
+_ROWS_PER_SEEK = 50  # Reading this many index entries costs about as much as another statement.
 
 
 class MySQLQueueTable(QueueTable):
@@ -35,6 +38,17 @@ class MySQLQueueTable(QueueTable):
         while page := query(f"{sql} LIMIT {PAGE}", connection, names[-1]):
             names += dict.fromkeys(row.queue for row in page)
         return names[1:]
+
+    def first_ids(self, connection: str, queue: str, start: int, end: int, limit: int) -> dict[int, int]:
+        # As in queues(), read a page of the index, and then skip the rest of its last key.
+        sql = f"SELECT until, id {self.in_queue} AND state = {READY} AND until >= %s AND until < %s"
+        sql += f" ORDER BY {self.order} LIMIT {_ROWS_PER_SEEK}"
+        ids: dict[int, int] = {}
+        while len(ids) < limit and (page := query(sql, connection, queue, start, end)):
+            for key, row_id in page:
+                ids.setdefault(key, row_id)
+            start = page[-1].until + 1
+        return dict(islice(ids.items(), limit))
 
     @contextmanager
     def claim_transaction(self) -> Iterator[None]:

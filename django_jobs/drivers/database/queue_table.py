@@ -4,63 +4,32 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import accumulate
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from django.db.backends.utils import CursorWrapper
 
 from django_jobs.db.dialect import Dialect
 from django_jobs.db.sql import execute, query
 from django_jobs.drivers.base import CLAIM_BYTES
+from django_jobs.drivers.database.rows import (
+    DELAYED,
+    OVERDUE,
+    READY,
+    RESERVED,
+    UNTIL_WHEN_READY,
+    Candidate,
+    Claimed,
+    ClaimedRow,
+    ClaimRequest,
+    NewRows,
+    lowest_key,
+    rank_of_key,
+)
 from django_jobs.models import QueuedJob
 from django_jobs.models.paging import pages
 
 TABLE = QueuedJob._meta.db_table
-READY, DELAYED, RESERVED, OVERDUE, SENDING = map(int, QueuedJob.State)
 PROMOTIONS_PER_CLAIM = 2000
-
-
-class ClaimedRow(NamedTuple):
-    """The fields are in the order that sorts a claim."""
-
-    position: int  # The position of its queue in the request.
-    rank: int  # The negated priority.
-    id: int
-    starts: int | None
-    due_in: int  # Milliseconds.
-    envelope: str
-
-
-class Receipt(NamedTuple):
-    token: int  # Identifies the claim. A row has it for as long as that claim's reservation lasts.
-    row: ClaimedRow
-
-
-class NewRows(NamedTuple):
-    """Rows that differ only in their envelopes."""
-
-    queue: str
-    state: int
-    rank: int
-    ends_in: int  # Milliseconds until the state ends.
-    due_in: int
-    envelopes: list[str]
-    token: int | None = None  # Set if the rows are written already reserved.
-
-    def columns(self, connection: str, now: int, with_delay: bool) -> tuple[str | int | None, ...]:
-        until = now + self.ends_in if self.state == DELAYED else 0
-        columns = connection, self.queue, self.state, self.rank, until, self.due_in and now + self.due_in, self.token
-        return (*columns, self.due_in) if with_delay else columns
-
-
-class ClaimRequest(NamedTuple):
-    connection: str
-    finished: Mapping[int, Sequence[int]]  # Row ids, by the token of their claim.
-    queues: Sequence[str]
-    limit: int
-    token: int
-    lease_ms: int
-    # Skip the search for delayed rows that are due. A commit callback sets this, because a request is waiting.
-    ready_only: bool = False
 
 
 def id_list(ids: Sequence[int]) -> str:
@@ -80,10 +49,10 @@ class QueueTable:
         self.in_queue = f"FROM {TABLE}{self.claim_index} WHERE connection = %s AND queue = %s"
         self.order = f"until, {self.rank}, id"  # The claim index's order within one queue and state.
 
-    def target(self, with_delay: bool) -> str:
-        """Return the columns to insert. The first migration has no `delay`, and a data migration may depend on it."""
-        delay = "delay, " if with_delay else ""
-        return f"{TABLE} (connection, queue, state, {self.rank}, until, due_at, token, {delay}envelope)"
+    def target(self, with_new_columns: bool) -> str:
+        """Return the table with the columns to insert."""
+        new = "delay, fair_key, " if with_new_columns else ""
+        return f"{TABLE} (connection, queue, state, {self.rank}, until, due_at, token, {new}envelope)"
 
     def first(self, column: str, condition: str) -> str:
         """Return a subquery for a column of the queue's first row that meets the condition."""
@@ -147,12 +116,13 @@ class QueueTable:
             self.insert_one(connection, groups[0])
 
     def insert_one(self, connection: str, row: NewRows) -> None:
-        queue, state, rank, ends_in, due_in, [envelope], token = row
-        until = f"{self.dialect.now} + {ends_in}" if state == DELAYED else 0
-        due_at, delay = (f"{self.dialect.now} + {due_in}", f"{due_in}, ") if due_in else ("0", "")
+        queue, state, rank, ends_in, due_in, [envelope], token, fair_key = row
+        until = f"{self.dialect.now} + {ends_in}" if state == DELAYED else row.until_unless_delayed
+        due_at = f"{self.dialect.now} + {due_in}" if due_in else 0
+        new = f"{due_in}, {fair_key or 'NULL'}, " if row.needs_new_columns else ""
         self.dialect.kept_cursor().execute(
-            f"INSERT INTO {self.target(bool(due_in))} "
-            f"VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, {'%s' if token else 'NULL'}, {delay}%s)",
+            f"INSERT INTO {self.target(bool(new))} "
+            f"VALUES (%s, %s, {state}, {rank}, {until}, {due_at}, {'%s' if token else 'NULL'}, {new}%s)",
             [connection, queue, token, envelope] if token else [connection, queue, envelope],
         )
 
@@ -161,62 +131,100 @@ class QueueTable:
             self.write_rows(connection, groups)
 
     def write_rows(self, connection: str, groups: Sequence[NewRows]) -> None:
-        now, with_delay = self.dialect.read_clock(), any(group.due_in for group in groups)
+        now, with_new_columns = self.dialect.read_clock(), any(group.needs_new_columns for group in groups)
         rows = []
         for group in groups:
-            columns = group.columns(connection, now, with_delay)
+            columns = group.columns(connection, now, with_new_columns)
             rows += [(*columns, envelope) for envelope in group.envelopes]
-        self.dialect.bulk_insert(self.target(with_delay), rows)
+        self.dialect.bulk_insert(self.target(with_new_columns), rows)
 
     def claim_transaction(self) -> AbstractContextManager[None]:
         return self.dialect.transaction()
 
-    def exchange(self, request: ClaimRequest) -> tuple[list[ClaimedRow], int | None]:
-        """Return the claimed rows in order and, if there are too few, the milliseconds until more are due."""
+    def exchange(self, request: ClaimRequest) -> Claimed:
         if not request.finished:
             # Check for work first, so that an idle worker takes no lock.
-            next_due = self._next_due(request.connection, request.queues)
+            next_due = self.next_due(request.connection, request.queues)
             if next_due is None or next_due > 0:
-                return [], next_due
+                return Claimed([], next_due)
         rows: list[ClaimedRow] = []
-        with self.claim_transaction(), self.dialect.cursor() as cursor:
-            for token, ids in request.finished.items():
-                self.delete(ids, f"token = {token}")
-            for position in range(len(request.queues)):
-                if len(rows) < request.limit:
-                    rows += self._claim(cursor, request, position, request.limit - len(rows))
+        with self.claim_transaction():
+            self.acknowledge(request)
+            for position, queue in enumerate(request.queues):
+                if len(rows) == request.limit:
+                    break
+                self.promote(request.connection, queue)
+                found = self._lock_ready(request.connection, queue, "TRUE", request.limit - len(rows))
+                if found and found[0].key:
+                    return Claimed(rows, 0, queue)
+                sizes_before = accumulate((each.size for each in found), initial=0)
+                if ids := [each.id for each, size in zip(found, sizes_before, strict=False) if size < CLAIM_BYTES]:
+                    rows += sorted(self.reserve(request, position, ids))
             # Read this before the commit. An error after it would leave the rows reserved, with no worker.
-            next_due = None if len(rows) == request.limit else self._next_due(request.connection, request.queues)
-        return rows, next_due
+            next_due = None if len(rows) == request.limit else self.next_due(request.connection, request.queues)
+        return Claimed(rows, next_due)
 
-    def _claim(self, cursor: CursorWrapper, request: ClaimRequest, position: int, limit: int) -> list[ClaimedRow]:
-        names = [request.connection, request.queues[position]]
-        cursor.execute(
+    def acknowledge(self, request: ClaimRequest) -> None:
+        for token, ids in request.finished.items():
+            self.delete(ids, f"token = {token}")
+
+    def promote(self, connection: str, queue: str) -> None:
+        """Make the delayed rows that are due ready."""
+        sql = (
             f"SELECT id {self.in_queue} AND state = {DELAYED} AND until <= {self.dialect.now} "
-            f"ORDER BY until LIMIT {PROMOTIONS_PER_CLAIM}{self.dialect.skip_locked}",
-            names,
+            f"ORDER BY until LIMIT {PROMOTIONS_PER_CLAIM}{self.dialect.skip_locked}"
         )
-        self.update([row_id for (row_id,) in cursor.fetchall()], f"state = {READY}, until = 0")
-        cursor.execute(
-            f"SELECT id, LENGTH(envelope) {self.in_queue} AND state = {READY} AND until = 0 "
-            f"ORDER BY {self.rank}, id LIMIT {limit}{self.dialect.skip_locked}",
-            names,
+        due = query(sql, connection, queue, on_indexes=True)
+        self.update([row.id for row in due], f"state = {READY}, until = {UNTIL_WHEN_READY}")
+
+    def _lock_ready(self, connection: str, queue: str, condition: str, limit: int) -> list[Candidate]:
+        sql = (
+            f"SELECT id, LENGTH(envelope), until {self.in_queue} AND state = {READY} AND {condition} "
+            f"ORDER BY {self.order} LIMIT %s{self.dialect.skip_locked}"
         )
-        found = cursor.fetchall()
-        if not found:
-            return []
-        sizes_before = accumulate((size for _, size in found), initial=0)
-        ids = [row_id for (row_id, _), size in zip(found, sizes_before, strict=False) if size < CLAIM_BYTES]
+        return query(sql, connection, queue, limit, row_type=Candidate)
+
+    def reserve(self, request: ClaimRequest, position: int, ids: Sequence[int]) -> list[ClaimedRow]:
+        """Reserve rows that this transaction has locked, and return them in any order."""
         now = self.dialect.read_clock()
         self.update(ids, f"state = {RESERVED}, token = {request.token}, until = {now + request.lease_ms}")
         rows = []
-        for page in pages(ids):
-            cursor.execute(
-                f"SELECT {position}, {self.rank}, id, starts, due_at - {now}, {self.readable('envelope')} "
-                f"FROM {self.by_id} WHERE id IN ({id_list(page)})"
-            )
-            rows += self.fetch_claimed(cursor)
-        return sorted(rows)
+        with self.dialect.cursor() as cursor:
+            for page in pages(ids):
+                cursor.execute(
+                    f"SELECT {position}, {self.rank}, id, starts, due_at - {now}, {self.readable('envelope')} "
+                    f"FROM {self.by_id} WHERE id IN ({id_list(page)})"
+                )
+                rows += self.fetch_claimed(cursor)
+        return rows
+
+    def first_ranks(self, connection: str, queue: str, at_least: int) -> tuple[int | None, int | None]:
+        """Return the first rank among the ready rows that have a fairness key, and among those that have none."""
+        fair = self.first("until", f"state = {READY} AND until >= {lowest_key(at_least)} AND until < 0")
+        plain = self.first(self.rank, f"state = {READY} AND until = 0 AND {self.rank} >= {at_least}")
+        key, plain_rank = self.read_each(connection, [queue], [fair, plain])[queue]
+        return key and rank_of_key(key), plain_rank
+
+    def first_ids(self, connection: str, queue: str, start: int, end: int, limit: int) -> dict[int, int]:
+        """Return the first fairness keys in range(start, end), in order, each with the id of its first ready row."""
+        # This takes one index lookup for each key. GROUP BY would read every row.
+        first, following = (
+            self.first("id", f"state = {READY} AND {lower} AND until < {end}")
+            for lower in (f"until >= {start}", "until > found.item")
+        )
+        sql = (
+            f"WITH RECURSIVE found (item, first_id, taken) AS (SELECT until, id, 1 FROM {TABLE} WHERE id = {first} "
+            f"UNION ALL SELECT job.until, job.id, taken + 1 FROM found, {TABLE} job "
+            f"WHERE job.id = {following} AND taken < {limit}) SELECT item, first_id FROM found"
+        )
+        return dict(query(sql, *(connection, queue) * 2, on_indexes=True))
+
+    def lock_firsts(self, connection: str, queue: str, rank: int, shares: Mapping[int, int]) -> list[Candidate]:
+        """Lock the first ready rows of each key, up to its share. The key 0 stands for the rows without a key."""
+        rows = []
+        for key, share in shares.items():
+            rows += self._lock_ready(connection, queue, f"until = {key} AND {self.rank} = {rank}", share)
+        return rows
 
     def readable(self, column: str) -> str:
         return column
@@ -224,7 +232,7 @@ class QueueTable:
     def fetch_claimed(self, cursor: CursorWrapper) -> list[ClaimedRow]:
         return [tuple.__new__(ClaimedRow, row) for row in cursor.fetchall()]  # Faster than _make().
 
-    def _next_due(self, connection: str, queues: Sequence[str]) -> int | None:
+    def next_due(self, connection: str, queues: Sequence[str]) -> int | None:
         """Return the milliseconds until one of the queues has a row to claim, or None if they are all empty."""
         firsts = self.first("0", f"state = {READY}"), self.first(f"until - {self.dialect.now}", f"state = {DELAYED}")
         waits = (wait for pair in self.read_each(connection, queues, firsts).values() for wait in pair)
@@ -240,6 +248,6 @@ class QueueTable:
         deadline = time.monotonic() + timeout
         while (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, self.poll_interval))
-            if self._next_due(connection, queues) == 0:
+            if self.next_due(connection, queues) == 0:
                 return True
         return False

@@ -10,7 +10,7 @@ from collections import Counter
 from django_jobs.conf import get_settings
 from django_jobs.db.access import get_dialect
 from django_jobs.db.sql import query
-from django_jobs.drivers.database.queue_table import DELAYED, OVERDUE, READY, RESERVED
+from django_jobs.drivers.database.rows import DELAYED, OVERDUE, READY, RESERVED, UNTIL_WHEN_READY
 from django_jobs.drivers.database.vendors import get_table
 
 
@@ -22,12 +22,12 @@ def dispatcher_grace() -> float:
 def unreserved(now: int, ready_early: float = 0) -> str:
     """Return the SQL assignments that end a row's reservation. A row that is not due yet keeps its delay."""
     if ready_early == math.inf:
-        return f"state = {READY}, until = 0, token = NULL"
+        return f"state = {READY}, until = {UNTIL_WHEN_READY}, token = NULL"
     ready_at = f"due_at - {round(ready_early * 1000)}"
     must_wait = f"delay > 0 AND {ready_at} > {now}"  # Any row's due_at is in the future after the clock is set back.
     return (
         f"state = CASE WHEN {must_wait} THEN {DELAYED} ELSE {READY} END, "
-        f"until = CASE WHEN {must_wait} THEN {ready_at} ELSE 0 END, token = NULL"
+        f"until = CASE WHEN {must_wait} THEN {ready_at} ELSE {UNTIL_WHEN_READY} END, token = NULL"
     )
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from django_jobs.db.access import transact, translate_errors
 from django_jobs.db.sql import query
-from django_jobs.drivers.database.queue_table import READY, SENDING
+from django_jobs.drivers.database.rows import READY, SENDING
 from django_jobs.drivers.database.vendors import get_table
 
 

@@ -6,7 +6,8 @@ from django.db import OperationalError, connections
 from django.db.backends.utils import CursorWrapper
 
 from django_jobs.db.sqlite import SQLiteDialect, error_code
-from django_jobs.drivers.database.queue_table import ClaimedRow, NewRows, QueueTable
+from django_jobs.drivers.database.queue_table import QueueTable
+from django_jobs.drivers.database.rows import ClaimedRow, NewRows
 
 
 class SQLiteQueueTable(QueueTable):

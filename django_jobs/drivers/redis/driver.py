@@ -5,7 +5,17 @@ from typing import Any
 
 from django_jobs import parsing
 from django_jobs.conf import ConnectionSettings, read
-from django_jobs.drivers.base import CLAIM_BYTES, Claim, Driver, Message, Outgoing, Return, delay_in_ms
+from django_jobs.drivers.base import (
+    CLAIM_BYTES,
+    Abilities,
+    Claim,
+    Driver,
+    Message,
+    Outgoing,
+    Return,
+    delay_in_ms,
+    fair_key,
+)
 from django_jobs.drivers.redis import scripts
 from django_jobs.drivers.redis.addresses import read_topology
 from django_jobs.drivers.redis.inspector import RedisInspector
@@ -19,6 +29,7 @@ from django_jobs.exceptions import StoreUnavailable
 _PAGE = 1000  # Lua's unpack() fails at about 8,000 items.
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
 _decode = json.JSONDecoder().raw_decode
+_FAIR_BANDS = 201  # See lua/shared.lua.
 _CLAIM_BYTES = b"%d" % CLAIM_BYTES
 
 
@@ -30,6 +41,7 @@ class RedisDriver(RedisInspector, Driver):
     """Each verb is a Lua script on one queue's keys."""
 
     PARAMS = ("URL", "SENTINELS", "CLUSTER", "PREFIX", "TIMEOUT")
+    abilities = Abilities(fairness=True)
 
     def __init__(self, settings: ConnectionSettings) -> None:
         super().__init__(settings)
@@ -61,11 +73,16 @@ class RedisDriver(RedisInspector, Driver):
             self._register(queue)
         options = b""
         for message in page:
-            if message.priority or message.delay:
-                options = _json([(each.priority, delay_in_ms(each.delay)) for each in page])
+            if message.priority or message.delay or fair_key(message.body):
+                options = _json(
+                    [
+                        (each.priority + _FAIR_BANDS * bool(fair_key(each.body)), delay_in_ms(each.delay))
+                        for each in page
+                    ]
+                )
                 break
         keys, bodies = keys_of(self.prefix, queue), [message.body.encode() for message in page]
-        used = (keys.ready, keys.delayed, keys.sequence, *((keys.pushed, keys.revoked) if token else ()))
+        used = (keys.ready, keys.delayed, keys.sequence, keys.fair, *((keys.pushed, keys.revoked) if token else ()))
         result, is_new = divmod(self.link.run(scripts.PUSH(used, options, token, *bodies)), 2)
         if is_new:  # Redis may have been emptied since this process registered the queue.
             self._register(queue)
@@ -111,7 +128,17 @@ class RedisDriver(RedisInspector, Driver):
     def _exchange_command(self, queue: str, finished: dict[bytes, list[str]], limit: int) -> tuple[Command, bytes]:
         keys = keys_of(self.prefix, queue)
         claim = keys.new_claim()
-        used = (keys.ready, keys.delayed, keys.leases, keys.overdue, keys.starts, claim, *finished)
+        used = (
+            keys.ready,
+            keys.delayed,
+            keys.leases,
+            keys.overdue,
+            keys.starts,
+            keys.fair,
+            keys.turns,
+            claim,
+            *finished,
+        )
         return scripts.EXCHANGE(
             used, b"%d" % limit, self._lease_ms, _CLAIM_BYTES, *map(_json, finished.values())
         ), claim
@@ -137,8 +164,8 @@ class RedisDriver(RedisInspector, Driver):
         commands = []
         for (queue, claim), group in items.items():
             keys = keys_of(self.prefix, queue)
-            used = (keys.ready, keys.delayed, keys.sequence, keys.leases, keys.overdue, keys.starts, claim, keys.claim)
-            commands.append(scripts.PUT_BACK(used, _json(group)))
+            used = (keys.ready, keys.delayed, keys.sequence, keys.leases, keys.overdue, keys.starts, keys.fair)
+            commands.append(scripts.PUT_BACK((*used, claim, keys.claim), _json(group)))
         self.link.run_all(commands)
 
     def renew(self, messages: Sequence[Message], *, starting: bool = False) -> list[Message]:
@@ -155,7 +182,7 @@ class RedisDriver(RedisInspector, Driver):
         all_keys, grace_ms = [keys_of(self.prefix, queue) for queue in queues], b"%d" % (self.lease * 500)
         marks = [scripts.MARK_OVERDUE((keys.leases, keys.overdue), grace_ms) for keys in all_keys]
         rescues = [
-            scripts.RESCUE((keys.ready, keys.overdue, keys.starts, claim))
+            scripts.RESCUE((keys.ready, keys.overdue, keys.starts, keys.fair, claim))
             for keys, claims in zip(all_keys, self.link.run_all(marks), strict=True)
             for claim in claims
         ]

@@ -1,13 +1,14 @@
 """Lists, counts and clears the messages in Redis."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from django_jobs.core.envelope import timestamp
 from django_jobs.core.risks import Risk
 from django_jobs.drivers.base import LONGEST_SHOWN, Inspector, Message, QueueStats, Waiting
-from django_jobs.drivers.inspector import HEAD_LENGTH
+from django_jobs.drivers.inspector import HEAD_LENGTH, KeySize
 from django_jobs.drivers.redis import scripts
 from django_jobs.drivers.redis.link import Link
 from django_jobs.drivers.redis.node import Command, Node
@@ -79,6 +80,21 @@ class RedisInspector(Inspector):
         replies = self.link.run_all([scripts.OLDEST((keys.ready, keys.delayed)) for keys in all_keys])
         return {queue: list(map(_text, bodies)) for queue, bodies in zip(queues, replies, strict=True)}
 
+    def largest_keys(self, queue: str, limit: int) -> list[KeySize]:
+        keys, after = keys_of(self.prefix, queue), b"-"
+        sizes: Counter[bytes] = Counter()
+        ranks: dict[bytes, bytes] = {}
+        while True:
+            after, lines = self.link.run(scripts.KEY_SIZES((keys.fair,), after))
+            if not lines:
+                break
+            for key, count, rank in map(bytes.split, lines.splitlines()):
+                sizes[key] += int(count)
+                ranks[key] = rank
+        largest = sizes.most_common(limit)
+        found = self.link.run_all([(b"ZRANGEBYSCORE", keys.ready, ranks[key], ranks[key]) for key, _ in largest])
+        return [KeySize(size, _text(body[0])) for (_, size), body in zip(largest, found, strict=True) if body]
+
     def waiting(self, queue: str, *, delayed: bool, skip: int, limit: int) -> list[Waiting]:
         keys = keys_of(self.prefix, queue)
         arguments = (b"%d" % number for number in (delayed, skip, limit, LONGEST_SHOWN))
@@ -89,7 +105,7 @@ class RedisInspector(Inspector):
         if not re.fullmatch("-?[0-9]{1,17}( [0-9]{1,17})?", handle):
             return None
         keys = keys_of(self.prefix, queue)
-        used = (keys.ready, keys.delayed, keys.leases, keys.starts, claim := keys.new_claim())
+        used = (keys.ready, keys.delayed, keys.leases, keys.starts, keys.fair, claim := keys.new_claim())
         if not (found := self.link.run(scripts.TAKE(used, self._lease_ms, *handle.encode().split()))):
             return None
         body, starts = found
@@ -98,7 +114,7 @@ class RedisInspector(Inspector):
     def clear(self, queue: str) -> int:
         keys = keys_of(self.prefix, queue)
         _, _, claims = self.link.run(self._stats_command(queue))
-        return int(self.link.run(scripts.CLEAR((keys.ready, keys.delayed, keys.starts, *claims))))
+        return int(self.link.run(scripts.CLEAR((keys.ready, keys.delayed, keys.starts, keys.fair, *claims))))
 
     def risks(self) -> list[str]:
         with self.link.translate_errors():

@@ -23,6 +23,8 @@ class Keys(NamedTuple):
     starts: bytes
     pushed: bytes
     revoked: bytes
+    fair: bytes
+    turns: bytes
     claim: bytes  # The prefix of the claims' keys.
 
     def new_claim(self) -> bytes:
@@ -40,8 +42,8 @@ def keys_of(prefix: str, queue: str) -> Keys:
 
 
 class Script:
-    def __init__(self, name: str) -> None:
-        source = (_FOLDER / "shared.lua").read_bytes() + (_FOLDER / f"{name}.lua").read_bytes()
+    def __init__(self, *names: str) -> None:
+        source = b"".join((_FOLDER / f"{name}.lua").read_bytes() for name in ("shared", *names))
         self._sha = sha1(source, usedforsecurity=False).hexdigest().encode()
         LOAD_ALL.append((b"SCRIPT", b"LOAD", source))
 
@@ -55,13 +57,14 @@ PUSHED = Script("pushed")
 REVOKE = Script("revoke")
 FORGET = Script("forget")
 NEXT_DUE = Script("next_due")
-EXCHANGE = Script("exchange")
+EXCHANGE = Script("turns", "exchange")
 PUT_BACK = Script("put_back")
 RENEW = Script("renew")
 MARK_OVERDUE = Script("mark_overdue")
 RESCUE = Script("rescue")
 STATS = Script("stats")
 OLDEST = Script("oldest")
+KEY_SIZES = Script("key_sizes")
 WAITING = Script("waiting")
 TAKE = Script("take")
 CLEAR = Script("clear")

@@ -36,6 +36,7 @@ class SqsDriver(BrokerDriver):
         shows_messages=False,
         clears_delayed=False,
         rescues=False,
+        fairness=True,
     )
 
     def __init__(self, settings: ConnectionSettings) -> None:
@@ -66,6 +67,9 @@ class SqsDriver(BrokerDriver):
     def send(self, queue: str, postings: Sequence[Posting]) -> None:
         # A delay of 0 is sent too, to override the queue's default delay.
         entries = [{"MessageBody": posting.frame, "DelaySeconds": math.ceil(posting.delay)} for posting in postings]
+        for entry, posting in zip(entries, postings, strict=True):
+            if posting.fair_key:  # On a standard queue, a message group names a tenant and keeps no order.
+                entry["MessageGroupId"] = posting.fair_key
         refusal = None
         for position, reason in self.api.each("send_message_batch", queue, entries):
             postings[position].is_sent = reason is None

@@ -1,5 +1,6 @@
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain
 
@@ -7,10 +8,12 @@ from django.db import DatabaseError
 
 from django_jobs.db.postgresql import PLANNER, PostgreSQLDialect, copy_value, skip_to_last_result
 from django_jobs.db.prepared import Call, execute, is_direct, is_outside_transaction
+from django_jobs.db.sql import query
 from django_jobs.drivers.base import CLAIM_BYTES
 from django_jobs.drivers.database.postgresql import statements
 from django_jobs.drivers.database.postgresql.notifications import Notifications, is_notification_refused
-from django_jobs.drivers.database.queue_table import ClaimedRow, ClaimRequest, NewRows, QueueTable
+from django_jobs.drivers.database.queue_table import QueueTable
+from django_jobs.drivers.database.rows import Candidate, Claimed, ClaimedRow, ClaimRequest, NewRows
 
 # A commit that notifies takes a server-wide lock, so a process sends at most one notification for each queue in this
 # many seconds. A notified worker claims again after this time, and so finds the jobs that had no notification.
@@ -48,7 +51,7 @@ class PostgreSQLQueueTable(QueueTable):
 
     def push(self, connection: str, groups: Sequence[NewRows]) -> set[str]:
         cursor, row, now = self.dialect.kept_cursor(), groups[0], time.monotonic()
-        if len(groups) > 1 or len(row.envelopes) > 1 or row.due_in or not is_outside_transaction(cursor):
+        if len(groups) > 1 or len(row.envelopes) > 1 or row.needs_new_columns or not is_outside_transaction(cursor):
             return super().push(connection, groups)
         topic, push = f"{connection} {row.queue}", [statements.push(connection, row)]
         if self._was_just_woken(topic, now):
@@ -63,19 +66,19 @@ class PostgreSQLQueueTable(QueueTable):
         return set()
 
     def insert_many(self, connection: str, groups: Sequence[NewRows]) -> None:
-        now, with_delay = self.dialect.read_clock(), any(group.due_in for group in groups)
-        chunks = (_copy_chunks(group.columns(connection, now, with_delay), group.envelopes) for group in groups)
-        self.dialect.copy(self.target(with_delay), chain.from_iterable(chunks))
+        now, with_new_columns = self.dialect.read_clock(), any(group.needs_new_columns for group in groups)
+        chunks = (_copy_chunks(group.columns(connection, now, with_new_columns), group.envelopes) for group in groups)
+        self.dialect.copy(self.target(with_new_columns), chain.from_iterable(chunks))
 
-    def exchange(self, request: ClaimRequest) -> tuple[list[ClaimedRow], int | None]:
+    def exchange(self, request: ClaimRequest) -> Claimed:
         if not request.limit:
             self._exchange(request)
-            return [], None
+            return Claimed([], None)
         if request.ready_only or self._skips_delayed:
             unsynced = [statements.NO_WAIT_FOR_DISK] if request.ready_only and not request.finished else []
             self._skips_delayed = False
             ready = self._exchange(request, *unsynced, statements.ready_claim(request))
-            return ready, 0 if _is_full(ready) else None
+            return _fair_queue_in(ready) or Claimed(ready, 0 if _is_full(ready) else None)
         names, began = (request.connection, *request.queues), time.monotonic()
         mark, self._bookmark, returns = self._bookmark, None, self._returns
         rows: list[ClaimedRow] = []
@@ -85,15 +88,33 @@ class PostgreSQLQueueTable(QueueTable):
             if len(rows) == request.limit:
                 self._bookmark = Bookmark(names, rows[-1], mark.expires_at, returns)
             if rows:
-                return rows, 0
+                return Claimed(rows, 0)
             request = request._replace(finished={})
-        next_delayed, *rows = self._exchange(request, *statements.full_scan_claim(request))
+        rows = self._exchange(request, *statements.full_scan_claim(request))
+        if stopped := _fair_queue_in(rows):
+            return stopped
+        next_delayed = rows.pop(0)
         if len(rows) == request.limit:
             took = time.monotonic() - began
             self._bookmark = Bookmark(names, rows[-1], began + min(1, max(FULL_SCAN_EVERY, 10 * took)), returns)
         elif _is_full(rows):
-            return rows, 0
-        return rows, next_delayed.due_in
+            return Claimed(rows, 0)
+        return Claimed(rows, next_delayed.due_in)
+
+    def claim_transaction(self) -> AbstractContextManager[None]:
+        return self.dialect.transaction(brief=True)
+
+    def first_ids(self, connection: str, queue: str, start: int, end: int, limit: int) -> dict[int, int]:
+        names = connection, queue, end
+        return dict(query(statements.FIRST_IDS, *names, start, *names, limit, on_indexes=True))
+
+    def lock_firsts(self, connection: str, queue: str, rank: int, shares: Mapping[int, int]) -> list[Candidate]:
+        params = statements.array(shares), statements.array(shares.values()), connection, queue, rank, rank
+        return query(statements.LOCK_FIRSTS, *params, row_type=Candidate, on_indexes=True)
+
+    def reserve(self, request: ClaimRequest, position: int, ids: Sequence[int]) -> list[ClaimedRow]:
+        params = request.token, request.lease_ms, statements.array(ids), position, request.lease_ms
+        return query(statements.RESERVE, *params, row_type=ClaimedRow, on_indexes=True)
 
     def note_return(self) -> None:
         PostgreSQLQueueTable._returns += 1
@@ -148,6 +169,10 @@ class PostgreSQLQueueTable(QueueTable):
             if self._is_listening:
                 cursor.execute(f"LISTEN {statements.CHANNEL}")
         self._notifications, self._was_notified = Notifications(raw), True
+
+
+def _fair_queue_in(rows: Sequence[ClaimedRow]) -> Claimed | None:
+    return Claimed([], 0, rows[0].envelope) if rows and rows[0].position == statements.FAIR_QUEUE else None
 
 
 def _is_full(rows: Sequence[ClaimedRow]) -> bool:

@@ -1,11 +1,12 @@
--- KEYS[7...]: the claims that have finished messages. ARGV[4...]: JSON of the finished ranks of each.
+-- KEYS[9...]: the claims that have finished messages. ARGV[4...]: JSON of the finished ranks of each.
 -- Returns JSON of: the claimed ranks; recorded starts by rank; milliseconds until more are due, or -1. Then the envelopes.
-local ready, delayed, leases, overdue, starts, claim = unpack(KEYS, 1, 6)
+local ready, delayed, leases, overdue, starts, fair, turns, claim = unpack(KEYS, 1, 8)
 local limit, lease, room = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
-local has_redeliveries = redis.call('EXISTS', starts) == 1
+local is_plain = redis.call('EXISTS', starts, fair) == 0
+local has_redeliveries = not is_plain and redis.call('EXISTS', starts) == 1
 
-for i = 7, #KEYS do
-  local ranks = cjson.decode(ARGV[i - 3])
+for i = 9, #KEYS do
+  local ranks = cjson.decode(ARGV[i - 5])
   if has_redeliveries then
     for _, rank in ipairs(ranks) do
       if redis.call('HDEL', KEYS[i], rank) == 1 then redis.call('HDEL', starts, rank) end
@@ -32,14 +33,17 @@ while wait == 0 and promoted < 2000 and promoted_bytes < 4 * room do
     promoted_bytes = promoted_bytes + #member
   end
   redis.call('ZADD', ready, unpack(members))
+  add_to_fair(fair, members)
   promoted = promoted + #due
 end
 if promoted > 0 then wait = next_due(delayed) end
 
 local ranks, bodies, counts, size, largest, step = {}, {}, {}, 0, 1, 8
+local has_keys = (promoted > 0 or not is_plain) and redis.call('EXISTS', fair) == 1
 while size < limit and room > 0 do
   local asked = math.min(step, limit - size, math.ceil(room / largest))
-  local popped = redis.call('ZPOPMIN', ready, string.format('%d', asked))
+  local popped = has_keys and pop_in_turns(ready, fair, turns, asked)
+  if not popped then has_keys, popped = false, redis.call('ZPOPMIN', ready, string.format('%d', asked)) end
   if #popped == 0 then break end
   local fields = {}
   for i = 1, #popped, 2 do
@@ -54,7 +58,7 @@ while size < limit and room > 0 do
   end
   redis.call('HSET', claim, unpack(fields))
   step = 64
-  if #popped < 2 * asked then break end
+  if #popped < 2 * asked and not has_keys then break end
 end
 if size == 0 then return { '[[],{},' .. string.format('%d', wait) .. ']' } end
 

@@ -5,7 +5,7 @@ local first_delayed = redis.call('ZRANGEBYSCORE', delayed, '-inf', now(), 'LIMIT
 if first_delayed then bodies[1] = string.match(first_delayed, '^%S* ?(.*)') end
 
 local from = '-inf'
-while #bodies < 300 do
+while #bodies < 500 do
   local head = redis.call('ZRANGEBYSCORE', ready, from, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
   if #head == 0 then break end
   bodies[#bodies + 1] = head[1]

@@ -1,7 +1,7 @@
 -- ARGV[3...]: at most 1,000 envelopes. ARGV[1]: JSON of the priority and delay of each, or empty if all are 0.
 -- ARGV[2]: the token of their outbox rows, or empty. Returns twice the PushResult, plus 1 if the queue is new.
 local REVOKED, PUSHED, SWEEP_IS_DUE = 0, 2, 4
-local ready, delayed, sequence, pushed, revoked = unpack(KEYS)
+local ready, delayed, sequence, fair, pushed, revoked = unpack(KEYS)
 local token, result = ARGV[2], PUSHED
 if pushed then
   if redis.call('ZSCORE', revoked, token) then return REVOKED end
@@ -27,6 +27,7 @@ end
 
 -- A worker sleeps only if it found nothing. So wake it only for a first ready message, or an earlier due time.
 local was_empty = size > 0 and redis.call('ZADD', ready, 'NX', unpack(members)) == redis.call('ZCARD', ready)
+if terms then add_to_fair(fair, members) end
 if was_empty or (earliest and redis.call('ZCOUNT', delayed, '-inf', earliest - 1) == 0) then
   wake(ready)
 end

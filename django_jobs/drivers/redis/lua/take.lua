@@ -1,6 +1,6 @@
 -- Reserves one waiting message. ARGV: the lease, its rank, and its due time if it was delayed.
 -- Returns its envelope and recorded starts, or nothing.
-local ready, delayed, leases, starts, claim = unpack(KEYS)
+local ready, delayed, leases, starts, fair, claim = unpack(KEYS)
 local lease, rank, due = unpack(ARGV)
 
 local function take_delayed()
@@ -20,6 +20,8 @@ end
 local body = redis.call('ZRANGEBYSCORE', ready, rank, rank, 'LIMIT', 0, 1)[1]
 if body then redis.call('ZREM', ready, body) elseif due then body = take_delayed() end
 if not body then return {} end
+local entry = fair_entry(rank, body)
+if entry then redis.call('ZREM', fair, entry) end
 
 redis.call('HSET', claim, rank, body)
 redis.call('ZADD', leases, string.format('%d', now() + lease), claim)
