@@ -1,6 +1,8 @@
 from uuid import uuid4
 
 from django.conf import settings
+from django.contrib.contenttypes.fields import GenericForeignKey
+from django.contrib.contenttypes.models import ContentType
 from django.db import models
 from django.urls import reverse
 
@@ -135,3 +137,16 @@ class ImportRow(models.Model):
 
     def __str__(self) -> str:
         return f"Line {self.line}"
+
+
+class Submission(models.Model):
+    """A form that has taken effect, and what it created. See submissions.py."""
+
+    key = models.CharField(max_length=64, unique=True)
+    made_at = models.DateTimeField(auto_now_add=True, db_index=True)
+    content_type = models.ForeignKey(ContentType, models.CASCADE, null=True)
+    object_id = models.BigIntegerField(null=True)
+    created = GenericForeignKey()
+
+    def __str__(self) -> str:
+        return self.key

@@ -12,6 +12,11 @@ _BOUNDS = (1200, 1200)
 
 def encode(upload: IO[bytes]) -> bytes:
     """An upright sRGB PNG, without the metadata that tells where the photo was taken."""
+    return _saved(decode(upload), "PNG", compress_level=1)
+
+
+def decode(upload: IO[bytes]) -> Image.Image:
+    """Read every pixel. This raises an error if the file is damaged."""
     image = ImageOps.exif_transpose(Image.open(upload, formats=FORMATS))
     if image.mode == "I;16":
         image = image.point(lambda level: level / 257)  # convert() would clip it to white.
@@ -21,7 +26,7 @@ def encode(upload: IO[bytes]) -> bytes:
         image = ImageCms.profileToProfile(image, BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode=mode)
     image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     image.info.clear()
-    return _saved(image, "PNG", compress_level=1)
+    return image
 
 
 def optimise(encoded: IO[bytes]) -> bytes:

@@ -15,7 +15,9 @@ from django_jobs import Fail
 from django_jobs.models import FailedJob
 from django_jobs.testing import fake
 from example_project.board import jobs
+from example_project.board.forms import SignUpForm
 from example_project.board.models import Import, Language, Listing, PaidListing, Payment, Photo, Term
+from example_project.board.views import PAGE_SIZE
 
 ACCOUNT = {"username": "ada", "email": "ada@example.com", "password1": "a phrase", "password2": "a phrase"}
 LISTING = {"title": "Python developer", "company": "Example", "description": "Remote work", "language": "fr"}
@@ -71,6 +73,14 @@ class ListingTests(TestCase):
         self.queue.drain()
         self.assertEqual(Listing.objects.get().translations.get().title, "Python Entwickler")
 
+    def test_a_photo_that_was_cut_short_is_refused_at_the_form(self):
+        for kind in ("JPEG", "PNG", "WEBP", "GIF"):
+            upload = BytesIO()
+            Image.radial_gradient("L").save(upload, kind)
+            photo = ContentFile(upload.getvalue()[: upload.tell() * 2 // 3], "photo")
+            self.assertContains(self.client.post("/post/", LISTING | {"photo": photo}), "is damaged")
+        self.queue.assert_nothing_dispatched()
+
     def test_a_photo_goes_through_its_chain_and_leaves_no_drafts(self):
         upload = BytesIO()
         Image.new("RGB", (30, 20)).save(upload, "JPEG")
@@ -107,6 +117,56 @@ class PaidListingTests(TestCase):
     def test_a_listing_that_no_moderator_looks_at_is_refunded(self):
         self.queue.travel(days=3, drain=True)
         self.assertTrue(Payment.objects.get().refunded)
+
+
+@fake()
+@override_settings(PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"])
+class DoubleClickTests(TestCase):
+    def test_a_repeated_sign_up_makes_one_account_and_signs_the_visitor_in(self):
+        self.client_class().post("/sign-up/", ACCOUNT)  # The browser drops this response, with its cookies.
+        response = self.client.post("/sign-up/", ACCOUNT, follow=True)
+        self.assertContains(response, "Sign out")
+        self.queue.assert_dispatched(jobs.send_welcome, times=1)
+        self.queue.assert_dispatched("django_jobs.mail", times=1)
+
+    def test_a_username_that_is_taken_after_validation_is_a_form_error(self):
+        def validate_and_lose_the_race(form):
+            is_valid = not form.errors
+            User.objects.get_or_create(username="ada")
+            return is_valid
+
+        with mock.patch.object(SignUpForm, "is_valid", validate_and_lose_the_race):
+            self.assertContains(self.client.post("/sign-up/", ACCOUNT), "already exists")
+        self.queue.assert_nothing_dispatched()
+
+    def test_a_listing_is_posted_once_unless_its_form_was_edited_or_shown_again(self):
+        for change in ({}, {}, {"title": "Cook"}, {"csrfmiddlewaretoken": "another"}):
+            self.assertRedirects(self.client.post("/post/", LISTING | change), "/")
+        self.assertEqual(Listing.objects.count(), 3)
+        self.queue.assert_dispatched(jobs.Translate, times=3)
+
+    def test_a_paid_listing_is_ordered_once(self):
+        for _ in range(2):
+            self.client.post("/post/paid/", LISTING)
+        self.queue.assert_dispatched(jobs.sell_listing, times=1)
+
+    def test_a_file_is_imported_once(self):
+        self.client.force_login(User.objects.create_user("ada"))
+        files = [ContentFile(b"title,company,description\nCook,Acme," + end, "a.csv") for end in (b"A", b"A", b"B")]
+        pages = [self.client.post("/imports/", {"file": file, "encoding": "utf-8"}).url for file in files]
+        self.assertEqual(pages[0], pages[1])
+        self.assertEqual(Import.objects.count(), 2)
+
+
+class PageTests(TestCase):
+    def test_the_oldest_listing_is_on_the_last_page(self):
+        Listing.objects.bulk_create(Listing(title=f"Job {number}.") for number in range(PAGE_SIZE + 1))
+        self.assertNotContains(self.client.get("/"), "Job 0.")
+        self.assertContains(self.client.get("/"), 'href="?page=2"')
+        self.assertContains(self.client.get("/?page=2"), "Job 0.")
+
+    def test_a_visitor_gets_a_link_to_sign_in(self):
+        self.assertContains(self.client.get("/"), 'href="/sign-in/"')
 
 
 class ImportTests(TestCase):

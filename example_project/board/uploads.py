@@ -23,7 +23,10 @@ class PhotoField(BoundedFileField, forms.ImageField):
     megabytes = 10
     fix = "Save it at a smaller size."
     default_validators = []  # Its content decides, not its name.
-    default_error_messages = {"invalid_image": "This is not a JPEG, PNG, WebP or GIF picture. Save it as one of those."}
+    default_error_messages = {
+        "invalid_image": "This is not a JPEG, PNG, WebP or GIF picture, or it is damaged. Save it as one of those.",
+        "damaged": "This picture is damaged, or a part of it is missing. Save it again, or choose another.",
+    }
 
     def validate(self, value: UploadedFile | None) -> None:
         super().validate(value)
@@ -31,6 +34,13 @@ class PhotoField(BoundedFileField, forms.ImageField):
             raise forms.ValidationError(self.error_messages["invalid_image"])
         if value and value.image.width * value.image.height > photos.MAX_PIXELS:
             raise forms.ValidationError(f"This photo has over {photos.MAX_PIXELS // 10**6} megapixels. {self.fix}")
+        if value:
+            # ImageField reads little more than the header. A job would find the damage too late to tell the visitor.
+            try:
+                photos.decode(value)
+            except Exception:  # Pillow raises many kinds of error for a damaged file.
+                raise forms.ValidationError(self.error_messages["damaged"]) from None
+            value.seek(0)
 
 
 class BoundedUploadHandler(TemporaryFileUploadHandler):

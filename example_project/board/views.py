@@ -4,7 +4,10 @@ from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login
 from django.contrib.auth.decorators import login_required
+from django.contrib.auth.models import User
 from django.core.mail import EmailMessage
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet
 from django.forms import BaseForm
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -16,24 +19,33 @@ from django_jobs.contrib.notifications.models import StoredNotification
 from example_project.board.forms import ImportForm, ListingForm, PaidListingForm, SignUpForm
 from example_project.board.listeners import ListingPosted
 from example_project.board.models import Listing
+from example_project.board.submissions import submit_once
+
+PAGE_SIZE = 25
 
 
 def listings(request: HttpRequest) -> HttpResponse:
     for news in StoredNotification.objects.to(request.user).unread()[:5]:
         messages.info(request, news.data["text"])
         news.mark_as_read()
-    newest = Listing.objects.select_related("photo").prefetch_related("translations")[:50]
-    return render(request, "board/listings.html", {"listings": newest})
+    newest = Listing.objects.select_related("photo").prefetch_related("translations")
+    return render(request, "board/listings.html", {"listings": _page(request, newest)})
 
 
 def sign_up(request: HttpRequest) -> HttpResponse:
     form = _form(request, SignUpForm)
-    if not form.is_valid():
+
+    def submit() -> User:
+        user = form.submit()
+        tip = EmailMessage("A tip", "You can import many listings at once from a CSV file.", to=[user.email])
+        queue_mail(tip, delay=timedelta(days=1))
+        return user
+
+    # A browser keeps only the last response, so a repeat signs the visitor in too, if the password still holds.
+    user = submit_once(request, form, submit)
+    if not (user and user.check_password(request.POST["password1"])):
         return render(request, "board/form.html", {"form": form, "title": "Sign up"})
-    user = form.submit()
     login(request, user)
-    tip = EmailMessage("A tip", "You can import many listings at once from a CSV file.", to=[user.email])
-    queue_mail(tip, delay=timedelta(days=1))
     done = f"Thanks. In {settings.WELCOME_DELAY} seconds a worker writes your welcome mail to {settings.MAIL_FOLDER}."
     messages.success(request, done)
     return redirect("listings")
@@ -41,18 +53,22 @@ def sign_up(request: HttpRequest) -> HttpResponse:
 
 def post_listing(request: HttpRequest) -> HttpResponse:
     form = _form(request, ListingForm)
-    if not form.is_valid():
+
+    def submit() -> Listing:
+        listing = form.submit()
+        emit(ListingPosted(listing))
+        return listing
+
+    if not submit_once(request, form, submit):
         return render(request, "board/form.html", {"form": form, "title": "Post a listing"})
-    emit(ListingPosted(form.submit()))
     messages.success(request, "Posted. Its translation is queued: reload to see it.")
     return redirect("listings")
 
 
 def post_paid_listing(request: HttpRequest) -> HttpResponse:
     form = _form(request, PaidListingForm)
-    if not form.is_valid():
+    if not submit_once(request, form, form.submit):
         return render(request, "board/form.html", {"form": form, "title": "Post a paid listing"})
-    form.submit()
     messages.success(
         request, "Ordered. It waits for a moderator: approve or reject it in the admin, under Paid listings."
     )
@@ -62,9 +78,9 @@ def post_paid_listing(request: HttpRequest) -> HttpResponse:
 @login_required
 def imports(request: HttpRequest) -> HttpResponse:
     form = _form(request, ImportForm)
-    if form.is_valid():
-        return redirect(form.submit(request.user))
-    context = {"form": form, "title": "Import listings", "imports": request.user.imports.all()[:20]}
+    if source := submit_once(request, form, lambda: form.submit(request.user)):
+        return redirect(source)
+    context = {"form": form, "title": "Import listings", "imports": _page(request, request.user.imports.all())}
     return render(request, "board/imports.html", context)
 
 
@@ -73,7 +89,8 @@ def imports(request: HttpRequest) -> HttpResponse:
 def import_page(request: HttpRequest, pk: int) -> HttpResponse:
     source = get_object_or_404(request.user.imports, pk=pk)
     progress = source.progress()
-    context = {"import": source, "progress": progress, "failed_rows": source.failed_rows(progress["finished"])}
+    failed_rows = _page(request, source.failed_rows(progress["finished"]))
+    context = {"import": source, "progress": progress, "failed_rows": failed_rows}
     return render(request, "board/import.html", {**context, "title": f"Import of {source.name}"})
 
 
@@ -81,6 +98,10 @@ def import_page(request: HttpRequest, pk: int) -> HttpResponse:
 @login_required
 def import_progress(request: HttpRequest, pk: int) -> HttpResponse:
     return JsonResponse(get_object_or_404(request.user.imports, pk=pk).progress())
+
+
+def _page(request: HttpRequest, rows: QuerySet) -> Page:
+    return Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
 
 
 def _form(request: HttpRequest, kind: type[BaseForm]) -> BaseForm:
