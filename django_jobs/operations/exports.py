@@ -82,8 +82,8 @@ def export_job(job_id: str) -> Export:
     found = find_job(job_id)
     if not found.body:
         raise JobsError(
-            f"The job {found.id} has ended ({found.state}), and its arguments were not kept. "
-            "Only a job with track='full' keeps them."
+            f"The arguments of the job {found.id} cannot be read, and its state is {found.state!r}. They are kept "
+            "while a job waits or is among the failed jobs, and afterwards only with track='full'."
         )
     stored = _readable(found.body)
     rows = list(chain.from_iterable(_rows_of(stored)))

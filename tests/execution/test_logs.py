@@ -116,7 +116,7 @@ def test_a_worker_keeps_the_lines_of_threads_async_jobs_and_timeouts(project):
     worker = project.drain("--threads", 3)
 
     for ticket in hanging:
-        assert messages(ticket) == ["about to hang"]
+        assert "about to hang" in messages(ticket)
     for ticket in threaded:
         assert messages(ticket) == ["in a thread", f"in a pool for {ticket.id}"]
     assert messages(awaited) == ["on the loop", "beside the loop"]

@@ -46,7 +46,7 @@ def say_in_threads():
     shared_pool.submit(logger.warning, "in a pool for %s", current_job().id).result()
 
 
-@job(tries=1, timeout=2.5)
+@job(tries=1, timeout=2.5, timeout_grace=6)
 def say_and_hang(ignores_timeout):
     logger.warning("about to hang")
     while True:
