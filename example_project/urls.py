@@ -6,7 +6,9 @@ from django.urls import path
 
 from example_project.board import views
 
-sign_in = LoginView.as_view(template_name="board/sign_in.html", next_page="listings", extra_context={"title": "Sign in"})
+sign_in = LoginView.as_view(
+    template_name="board/sign_in.html", next_page="listings", extra_context={"title": "Sign in"}
+)
 
 urlpatterns = [
     path("", views.listings, name="listings"),
