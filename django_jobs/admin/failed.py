@@ -1,28 +1,31 @@
 import re
-from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin, messages
-from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
-from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
 from django.contrib.admin.views.main import ChangeList
-from django.core.exceptions import BadRequest, PermissionDenied
+from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.db.models.functions import Left
-from django.forms import BooleanField
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.urls import URLPattern, reverse
 from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from django_jobs import parsing
-from django_jobs.admin import formats
+from django_jobs.admin import consequences, formats
 from django_jobs.admin.groups import groups_context
 from django_jobs.admin.job_page import page_context
-from django_jobs.admin.lists import GroupFilter, IndexedValuesFilter, ListAdmin, SearchDepthFilter, capped_count, cell
+from django_jobs.admin.lists import (
+    GroupFilter,
+    IndexedValuesFilter,
+    ListAdmin,
+    PagedChangeList,
+    SearchDepthFilter,
+    cell,
+    confirmed_up_to,
+    selects_all,
+)
 from django_jobs.admin.outcomes import delete_and_report, report_gone, retry_and_report
-from django_jobs.admin.pages import COUNT_CAP
 from django_jobs.models import FailedJob, Job, JobRecord
 from django_jobs.operations.failed import last_failed_row_id
 from django_jobs.operations.finding import of_failure
@@ -36,7 +39,7 @@ _INDEXED = ("fingerprint", "name", "exception_type", "queue")
 _JOB_ID = re.compile("[0-9a-f]{32}")
 
 
-class FailedJobList(ChangeList):
+class FailedJobList(PagedChangeList):
     def url_for_result(self, result: Any) -> str:
         """Link to the job's own address, which still works after a retry."""
         return reverse(
@@ -64,7 +67,7 @@ class FailedJobAdmin(ListAdmin):
         return request.user.has_perm("django_jobs.retry_failedjob")
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
-        return FailedJobList if self.admin_site.is_registered(Job) else ChangeList
+        return FailedJobList if self.admin_site.is_registered(Job) else PagedChangeList
 
     def get_queryset(self, request: HttpRequest) -> Rows:
         rows = FailedJob.objects.defer("envelope", "traceback", "exception")
@@ -139,43 +142,33 @@ class FailedJobAdmin(ListAdmin):
             if not self.has_delete_permission(request, failed):
                 raise PermissionDenied
             if request.method != "POST":
-                return self._page(request, "confirm", title=_("Delete a failed job"), failed=failed, deletes=True)
+                lines = [failed, *consequences.of_failed_jobs(FailedJob.objects.filter(pk=failed.pk), deletes=True)]
+                return self.confirm(request, _("Delete a failed job"), lines, _("Delete"))
             delete_and_report(request, FailedJob.objects.filter(pk=failed.pk), str(failed))
         return self._to_list(request)
 
     @admin.action(description=_("Retry selected failed jobs"), permissions=["retry"])
     def retry_selected(self, request: HttpRequest, queryset: Rows) -> HttpResponse | None:
-        if _selects_all(request):
-            return self._once_confirmed(request, queryset, retry_and_report, title=_("Retry failed jobs"))
+        if selects_all(request):
+            return self._once_confirmed(request, queryset, deletes=False)
         retry_and_report(request, queryset)
         return None
 
     @admin.action(description=_("Delete selected failed jobs"), permissions=["delete"])
     def delete_selected(self, request: HttpRequest, queryset: Rows) -> HttpResponse | None:
-        return self._once_confirmed(request, queryset, delete_and_report, title=_("Delete failed jobs"), deletes=True)
+        return self._once_confirmed(request, queryset, deletes=True)
 
-    def _once_confirmed(
-        self, request: HttpRequest, rows: Rows, act: Callable[[HttpRequest, Rows], None], **context: Any
-    ) -> HttpResponse | None:
-        if "up_to" in request.POST:
-            try:
-                up_to = parsing.whole_number(request.POST["up_to"])
-            except ValueError as expected:
-                raise BadRequest(f"up_to must be {expected}.") from None
-            act(request, rows.filter(id__lte=up_to))
+    def _once_confirmed(self, request: HttpRequest, rows: Rows, *, deletes: bool) -> HttpResponse:
+        if (up_to := confirmed_up_to(request)) is not None:
+            (delete_and_report if deletes else retry_and_report)(request, rows.filter(id__lte=up_to))
             return self.go_back(request, request.get_full_path())
-        fields = [
-            ("action", "delete_selected" if context.get("deletes") else "retry_selected"),
-            ("index", "0"),
-            ("select_across", "1" if _selects_all(request) else "0"),
-            ("next", request.POST.get("next", "")),
-            ("up_to", str(last_failed_row_id())),
-            *((ACTION_CHECKBOX_NAME, key) for key in request.POST.getlist(ACTION_CHECKBOX_NAME)),
-        ]
-        example = rows.first() if "fingerprint" in request.GET else None
-        return self._page(
-            request, "confirm", count=capped_count(rows), cap=COUNT_CAP, fields=fields, example=example, **context
-        )
+        up_to = last_failed_row_id()
+        lines = [*consequences.of_failed_jobs(rows, deletes=deletes), *self.scope(request)]
+        if "fingerprint" in request.GET and (example := rows.first()):
+            cause = " · ".join(filter(None, (example.exception_type, example.name, example.location)))
+            lines.insert(1, _("Only those of one cause: %s") % cause)
+        title, button = (_("Delete failed jobs"), _("Delete")) if deletes else (_("Retry failed jobs"), _("Retry"))
+        return self.confirm(request, title, lines, button, destroys=deletes, up_to=up_to)
 
     def _find(self, request: HttpRequest, object_id: str, *, is_allowed: bool) -> FailedJob | None:
         if not (is_allowed and self.has_view_permission(request)):
@@ -189,25 +182,5 @@ class FailedJobAdmin(ListAdmin):
             raise PermissionDenied
         return failed
 
-    def _list_url(self, request: HttpRequest) -> str:
-        url = reverse("admin:django_jobs_failedjob_changelist", current_app=self.admin_site.name)
-        context: dict[str, Any] = {"preserved_filters": self.get_preserved_filters(request), "opts": self.opts}
-        return add_preserved_filters(context, url)
-
     def _to_list(self, request: HttpRequest) -> HttpResponse:
-        return self.go_back(request, self._list_url(request))
-
-    def _page(self, request: HttpRequest, template: str, **context: Any) -> HttpResponse:
-        return self.render(
-            request,
-            template,
-            original=context.get("failed") or context["title"],
-            preserved_filters=self.get_preserved_filters(request),
-            list_url=self._to_list(request)["Location"],
-            **context,
-        )
-
-
-def _selects_all(request: HttpRequest) -> bool:
-    # Parse the field in the same way as Django's action form.
-    return BooleanField().to_python(request.POST.get("select_across")) or False
+        return self.go_back(request, self.list_url(request))

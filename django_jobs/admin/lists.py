@@ -5,24 +5,47 @@ from functools import cached_property
 from typing import Any
 
 from django.contrib import admin
+from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import BadRequest
 from django.core.paginator import Paginator
+from django.db import models
 from django.db.models import QuerySet
+from django.forms import BooleanField
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
+from django_jobs import parsing
 from django_jobs.admin.pages import COUNT_CAP, PageAdmin
 from django_jobs.db.access import get_dialect
 from django_jobs.db.sql import query
 
 _MOST_CHOICES = 100
+_COMPARISONS = {
+    "": _("%(field)s is “%(value)s”"),
+    "gte": _("%(field)s %(value)s or later"),
+    "lt": _("%(field)s before %(value)s"),
+    "isnull": _("%(field)s is empty: %(value)s"),
+}
 
 
 def capped_count(rows: QuerySet[Any]) -> int:
     """Count the rows, but stop at COUNT_CAP + 1."""
     return rows.order_by().values("pk")[: COUNT_CAP + 1].count()
+
+
+def selects_all(request: HttpRequest) -> bool:
+    # Parse the field in the same way as Django's action form.
+    return BooleanField().to_python(request.POST.get("select_across")) or False
+
+
+def confirmed_up_to(request: HttpRequest) -> int | None:
+    """Return the bound that keeps newer rows out of a confirmed action, or None if it is not confirmed yet."""
+    try:
+        return parsing.whole_number(request.POST["up_to"]) if "up_to" in request.POST else None
+    except ValueError as expected:
+        raise BadRequest(f"up_to must be {expected}.") from None
 
 
 def cell(part: str, **context: Any) -> str:
@@ -43,13 +66,31 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
     def is_capped(self) -> bool:
         return self._found > COUNT_CAP
 
+    def validate_number(self, number: Any) -> int:
+        """Replace a page that has been emptied by the last one. The admin would drop the filters."""
+        return super().validate_number(min(number, self.num_pages))
+
+
+class PagedChangeList(ChangeList):
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        self.page_num = min(self.page_num, self.paginator.num_pages)
+
 
 class IndexedValuesFilter(admin.AllValuesFieldListFilter):
     """A filter for a column that has an index on (column, id). It reads its choices from that index."""
 
+    lists_values = True
+
     def __init__(self, field: Any, request: Any, params: Any, model: Any, model_admin: Any, field_path: str) -> None:
         super().__init__(field, request, params, model, model_admin, field_path)
-        self.lookup_choices = self.values(model._meta.db_table, field.column)  # type: ignore[assignment]
+        # A chosen value stays listed after its last row has gone, so that the page shows why it is empty.
+        values = (
+            {*self.values(model._meta.db_table, field.column), *request.GET.getlist(field_path)}
+            if self.lists_values
+            else ()
+        )
+        self.lookup_choices = sorted(values)  # type: ignore[assignment]
 
     def values(self, table: str, column: str) -> list[str]:
         sql = get_dialect().select_distinct(table, column, _MOST_CHOICES)
@@ -66,8 +107,7 @@ class IndexedValuesFilter(admin.AllValuesFieldListFilter):
 class GroupFilter(IndexedValuesFilter):
     """A filter that appears only after the user has followed a link to one group of failures."""
 
-    def values(self, table: str, column: str) -> list[str]:
-        return []
+    lists_values = False
 
     def has_output(self) -> bool:
         return bool(self.used_parameters)
@@ -102,6 +142,27 @@ class ListAdmin(PageAdmin):
     ordering = ("-id",)
     sortable_by = ()
     list_per_page = 50
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return PagedChangeList
+
+    def scope(self, request: HttpRequest) -> list[str]:
+        """Name the search and the filters that an action on every row is limited to."""
+        if not selects_all(request):
+            return []
+        terms = [_("the search “%s”") % request.GET["q"]] if request.GET.get("q") else []
+        for lookup, values in request.GET.lists():
+            column, _separator, comparison = lookup.partition("__")
+            if field := next(
+                (each for each in self.opts.fields if each.name == column and column != "fingerprint"), None
+            ):
+                if isinstance(field, models.BooleanField):
+                    values = [str(_("yes") if value in ("1", "True") else _("no")) for value in values]
+                words = {"field": field.verbose_name, "value": ", ".join(values)}
+                terms.append(_COMPARISONS.get(comparison, _COMPARISONS[""]) % words)
+        if terms:
+            return [_("Only those that match: %s.") % "; ".join(terms)]
+        return [] if "fingerprint" in request.GET else [str(_("No filter is set, so this takes all of them."))]
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         """Allow only listed columns. Otherwise a user could guess masked secrets by filtering on the envelope."""

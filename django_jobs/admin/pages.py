@@ -1,15 +1,18 @@
 """What every page shares: the navigation bar, routes, and how an action is allowed, reported and logged."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
 from django.contrib.contenttypes.models import ContentType
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.db import connections, transaction
 from django.db.models import Model
+from django.forms import Script
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
@@ -22,7 +25,10 @@ from django_jobs.exceptions import JobsError
 from django_jobs.models import Batch, FailedJob, Hold, Job, Overview, QueuedJob, Schedule, Worker, Workflow
 from django_jobs.operations.serving import Place, obstacles
 
+T = TypeVar("T")
+
 COUNT_CAP = 10_000
+_SCRIPT_HEADERS = {"X-Jobs-Refresh", "X-Jobs-Action"}
 _MOST_OBSTACLES = 5
 _OBSTACLES = {
     "down": _("Nothing in “%(queue)s” will run while the connection %(connection)s is down."),
@@ -82,6 +88,20 @@ def page_number(request: HttpRequest, size: int, rows: int = COUNT_CAP) -> int:
     return max(1, min(int(text), rows // size)) if text.isdecimal() and len(text) < 10 else 1
 
 
+def read_page(request: HttpRequest, size: int, read: Callable[[int, int], list[T]]) -> tuple[list[T], dict[str, Any]]:
+    """Return a page of rows and its pager. `read` takes how many rows to skip, and how many to return.
+
+    If the page has been emptied, an earlier one takes its place.
+    """
+    asked = page_number(request, size)
+    for number in sorted({asked, max(1, asked - 1), 1}, reverse=True):
+        if rows := read((number - 1) * size, size + 1):
+            break
+    is_cut = len(rows) > size and number * size >= COUNT_CAP
+    links = pager(request, number, has_more=len(rows) > size and not is_cut)
+    return rows[:size], links | {"cap": is_cut and COUNT_CAP}
+
+
 def pager(request: HttpRequest, number: int, *, has_more: bool) -> dict[str, Any]:
     def to(other: int) -> str:
         return f"?{urlencode(request.GET.dict() | {'p': other})}"
@@ -92,6 +112,7 @@ def pager(request: HttpRequest, number: int, *, has_more: bool) -> dict[str, Any
 class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     class Media:
         css = {"all": ["django_jobs/admin.css"]}
+        js = [Script("django_jobs/admin.js", defer=True), Script("django_jobs/actions.js", defer=True)]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -110,16 +131,27 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return [self.route("", self.changelist_view, "changelist")]
 
     def route(self, pattern: str, view: Any, name: str) -> URLPattern:
-        view = self.admin_site.admin_view(view)
-        view.model_admin = self
+        guarded: Callable[..., HttpResponse] = self.admin_site.admin_view(view)
+
+        @wraps(guarded)
+        def checked(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+            # The pages' scripts could not tell a redirect to the sign-in page from any other.
+            if _SCRIPT_HEADERS.intersection(request.headers) and not self.admin_site.has_permission(request):
+                return HttpResponse(status=401)
+            return guarded(request, *args, **kwargs)
+
+        checked.model_admin = self  # type: ignore[attr-defined]
         # Under ATOMIC_REQUESTS the chunks of a long retry would be one transaction, with all of its locks.
         for alias in connections:
-            view = transaction.non_atomic_requests(alias)(view)
-        route: URLPattern = path(pattern, view, name=f"{self.opts.app_label}_{self.opts.model_name}_{name}")
+            transaction.non_atomic_requests(alias)(checked)
+        route: URLPattern = path(pattern, checked, name=f"{self.opts.app_label}_{self.opts.model_name}_{name}")
         return route
 
-    def action(self, name: str, codename: str, act: Callable[[HttpRequest], None]) -> URLPattern:
-        """Return the route for a button, which checks the permission and reports errors as messages."""
+    def action(self, name: str, codename: str, act: Callable[[HttpRequest], HttpResponse | None]) -> URLPattern:
+        """Return the route for a button, which checks the permission and reports errors as messages.
+
+        A button that is named "ask" wants a confirmation first. `act` then returns confirm(), and changes nothing.
+        """
 
         def view(request: HttpRequest) -> HttpResponse:
             if request.method != "POST":
@@ -128,12 +160,46 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
                 raise PermissionDenied
             try:
                 with translate_errors():
-                    act(request)
+                    if question := act(request):
+                        return question
             except JobsError as error:
                 messages.error(request, str(error))
             return self.go_back(request, self.link(request, self.model, "changelist"))
 
         return self.route(f"{name}/", view, name)
+
+    def confirm(
+        self,
+        request: HttpRequest,
+        title: Any,
+        lines: Sequence[Any],
+        button: Any,
+        *,
+        destroys: bool = True,
+        **fields: Any,
+    ) -> HttpResponse:
+        """Say what an action will do. The page's button sends the same form again, with these fields added."""
+        sent = request.POST.lists()
+        repeated = [
+            (name, each) for name, values in sent for each in values if name not in ("ask", "csrfmiddlewaretoken")
+        ]
+        return self.render(
+            request,
+            "confirm",
+            title=title,
+            lines=lines,
+            button=button,
+            destroys=destroys,
+            fields=[*repeated, *((name, str(value)) for name, value in fields.items())],
+            back_url=self.go_back(request, self.list_url(request))["Location"],
+        )
+
+    def list_url(self, request: HttpRequest) -> str:
+        """Return the address of the list, with the filters that the user had there."""
+        url = self.link(request, self.model, "changelist")
+        if request.path == url:
+            return request.get_full_path()
+        return add_preserved_filters({"preserved_filters": self.get_preserved_filters(request), "opts": self.opts}, url)
 
     def report(self, request: HttpRequest, text: str, queued_in: Iterable[Place] = ()) -> None:
         tell(request, text, queued_in)

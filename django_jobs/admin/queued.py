@@ -6,22 +6,22 @@ from django.urls import URLPattern
 from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 
-from django_jobs.admin import formats
-from django_jobs.admin.pages import COUNT_CAP, PageAdmin, page_number, pager, posted
-from django_jobs.admin.reasons import reasons
+from django_jobs.admin import consequences, formats
+from django_jobs.admin.pages import PageAdmin, posted, read_page
+from django_jobs.admin.reasons import reasons, why_dropped
+from django_jobs.conf import get_settings
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver
 from django_jobs.exceptions import StoreUnavailable
-from django_jobs.models import Batch, Hold, Workflow
+from django_jobs.features.limits.holds import is_key
+from django_jobs.lifecycle.states import ENDED
+from django_jobs.models import Batch, Hold, JobRecord, Workflow
 from django_jobs.operations import waiting
 from django_jobs.operations.queues import outbox_of, queued_connection
 from django_jobs.operations.status import LOW_CAP, ConnectionStatus, QueueStatus, read_status
 
 _PAGE = 50
-_IN_NO_QUEUE = {
-    "limited": (_("Blocked by a limit"), waiting.blocked_by_limits),
-    "turn": (_("Waiting for their turn"), waiting.pending_in_flows),
-}
+_IN_NO_QUEUE = {"limited": _("Blocked by a limit"), "turn": _("Waiting for their turn")}
 
 
 class Tab(NamedTuple):
@@ -51,26 +51,31 @@ class QueuedJobAdmin(PageAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         self.require_view(request)
-        tabs, state = _tabs(), request.GET.get("state", "")
+        tabs, state = _tabs(request), request.GET.get("state", "")
         tab = None if state in _IN_NO_QUEUE else _choose(tabs, request)
-        number = page_number(request, _PAGE)
-        skip = (number - 1) * _PAGE
-        notes: list[tuple[str, str]] = []
-        if tab:
-            jobs, notes = _read(tab, skip)
-        else:
-            jobs = _IN_NO_QUEUE[state][1](skip, _PAGE + 1) if state in _IN_NO_QUEUE else []
-        has_more = len(jobs) > _PAGE
-        if has_more and skip + _PAGE >= COUNT_CAP:
-            has_more, notes = False, [("idle", _("Only the first %s are listed.") % formats.number(COUNT_CAP))]
+        key = request.GET.get("key", "") if state == "limited" and is_key(request.GET.get("key")) else ""
+        notes: list[tuple[str, Any]] = [("idle", _("These are the jobs that wait for one key."))] if key else []
+
+        def read(skip: int, limit: int) -> list[waiting.WaitingJob]:
+            if tab:
+                jobs, notes[:] = _read(tab, skip, limit)
+                return jobs
+            if state == "limited":
+                return waiting.blocked_by_limits(skip, limit, key)
+            return waiting.pending_in_flows(skip, limit) if state == "turn" else []
+
+        jobs, pager = read_page(request, _PAGE, read)
+        # An action comes back to this tab. An address that names no tab leads to whichever has jobs by then.
+        query = request.GET.dict() | (tab.query if tab else {}) | {"p": str(pager["number"])}
         queues = {(each.connection.name, each.queue.name): each.queue for each in tabs}
         return self.render(
             request,
             "waiting",
             title=_("Waiting jobs"),
             tab=tab,
+            here=f"{request.path}?{urlencode(query)}",
             queues=[_queue_choice(place, tabs, tab) for place in queues],
-            elsewhere=[(label, f"?state={key}", key == state) for key, (label, _read) in _IN_NO_QUEUE.items()],
+            elsewhere=[(label, f"?state={each}", each == state) for each, label in _IN_NO_QUEUE.items()],
             workflows_url=self.link(request, Workflow, "changelist"),
             states=[
                 (each.label, formats.number(each.jobs, each.queue.cap), f"?{urlencode(each.query)}", each is tab)
@@ -78,8 +83,8 @@ class QueuedJobAdmin(PageAdmin):
                 if tab and each.queue is tab.queue
             ],
             notes=notes,
-            rows=[self._row(request, job, tab, queues.get((job.connection, job.queue))) for job in jobs[:_PAGE]],
-            pager=pager(request, number, has_more=has_more),
+            rows=[self._row(request, job, tab, queues.get((job.connection, job.queue))) for job in jobs],
+            pager=pager,
             can_run=self.may(request, "run_queuedjob"),
             can_cancel=self.may(request, "cancel_queuedjob"),
         )
@@ -88,8 +93,8 @@ class QueuedJobAdmin(PageAdmin):
         self, request: HttpRequest, job: waiting.WaitingJob, tab: Tab | None, queue: QueueStatus | None
     ) -> dict[str, Any]:
         state = tab.state if tab else ""
-        if job.limit:
-            url = self.link(request, Hold, "changelist", q=job.limit.key)
+        if hold := job.limit or job.rate:
+            url = self.link(request, Hold, "changelist", q=hold.key)
         else:
             url = self.link(request, Batch, "change", job.flow.root_id) if job.flow else ""
         is_due = not (job.due_in or state == "delayed")
@@ -99,26 +104,49 @@ class QueuedJobAdmin(PageAdmin):
             "reasons": reasons(job, queue, is_delayed=state == "delayed", is_in_outbox=state.startswith("outbox")),
             "url": url,
             "due": formats.when(formats.from_timestamp(job.due_at)) if is_due else None,
-            "is_runnable": job.handle and not is_due and not job.has_ended,
-            "is_cancellable": job.handle or not tab,
+            "is_runnable": job.handle and not (is_due or job.dropped or job.rate),
+            "is_cancellable": (job.handle or not tab) and not job.dropped,
         }
 
     def run_now(self, request: HttpRequest) -> None:
-        if waiting.run_now(*_message(request)):
-            self.report(request, _("The job %s is now ready to run.") % posted(request, "job"))
-        else:
+        if not (job := waiting.run_now(*_message(request))):
             _report_gone(request)
+        elif job.dropped:
+            messages.warning(request, f"{_('Nothing was changed.')} {why_dropped(job)}")
+        elif job.rate:
+            messages.warning(request, _("Nothing was changed. The job must wait for its rate limit."))
+        elif job.connection not in get_settings().connections:
+            text = _("The job %(id)s is now due, but cannot run: its connection “%(name)s” is not in the JOBS setting.")
+            messages.warning(request, text % {"id": job.id, "name": job.connection})
+        else:
+            limit = f" {_('Its limit may still block it.')}" if "gates" in job.features else ""
+            self.report(request, _("The job %s is now due.") % job.id + limit, [(job.connection, job.queue)])
 
-    def cancel(self, request: HttpRequest) -> None:
+    def cancel(self, request: HttpRequest) -> HttpResponse | None:
         job_id = posted(request, "job")
-        if waiting.cancel(*_message(request)) if request.POST.get("handle") else waiting.cancel_unsent(job_id):
-            self.report(request, _("Cancelled the job %s.") % job_id)
-        else:
+        if "ask" in request.POST:
+            lines = [
+                _("The job %s will not run, and cannot be brought back.") % job_id,
+                *consequences.of_cancelling(job_id),
+            ]
+            return self.confirm(request, _("Cancel a job"), lines, _("Cancel for good"))
+        had_ended = JobRecord.objects.filter(id=job_id, state__in=ENDED).exists()
+        affected = list(consequences.of_cancelling(job_id))
+        if not (waiting.cancel(*_message(request)) if request.POST.get("handle") else waiting.cancel_unsent(job_id)):
             _report_gone(request)
+        elif had_ended:
+            messages.warning(request, _("The job %s had ended already.") % job_id)
+        else:
+            self.report(request, " ".join([_("Cancelled the job %s.") % job_id, *affected]))
+        return None
 
 
-def _tabs() -> list[Tab]:
+def _tabs(request: HttpRequest) -> list[Tab]:
     statuses = read_status(at_a_glance=True)
+    for status in statuses:  # The chosen queue stays listed after its last job has gone.
+        chosen = request.GET.get("queue") if status.up and status.name == request.GET.get("connection") else None
+        if chosen and chosen.isprintable() and all(queue.name != chosen for queue in status.queues):
+            status.queues.append(QueueStatus(chosen[:80], 0, 0, 0))
     for name, store in waiting.removed_connections().items():
         counts = store.stats_many(store.queues(), LOW_CAP)
         statuses.append(ConnectionStatus(name, queues=[QueueStatus(queue, *counts[queue]) for queue in counts]))
@@ -159,14 +187,16 @@ def _queue_choice(place: tuple[str, str], tabs: list[Tab], chosen: Tab | None) -
     }
 
 
-def _read(tab: Tab, skip: int) -> tuple[list[waiting.WaitingJob], list[tuple[str, str]]]:
+def _read(tab: Tab, skip: int, limit: int) -> tuple[list[waiting.WaitingJob], list[tuple[str, str]]]:
     """Return one page of jobs, and any notices to show above them."""
     down = _("The connection “%(name)s” is down. %(error)s")
     if not (tab.connection.up or tab.state.startswith("outbox")):
         return [], [("bad", down % {"name": tab.connection.name, "error": tab.connection.error})]
+    if not (tab.queue.is_in_use or tab.queue.ready is None):
+        return [], []
     store = _store(tab.connection.name, tab.state)
     try:
-        jobs = waiting.in_store(store, tab.queue.name, delayed="delayed" in tab.state, skip=skip, limit=_PAGE + 1)
+        jobs = waiting.in_store(store, tab.queue.name, delayed="delayed" in tab.state, skip=skip, limit=limit)
     except StoreUnavailable as error:
         return [], [("bad", down % {"name": tab.connection.name, "error": error})]
     if store.abilities.shows_messages and type(store).waiting is not Driver.waiting:

@@ -13,11 +13,17 @@ from django_jobs.operations.waiting import WaitingJob
 
 
 def reasons(job: WaitingJob, queue: QueueStatus | None, *, is_delayed: bool, is_in_outbox: bool) -> list[Finding]:
-    if job.has_ended:
-        return [Finding("idle", _("Cancelled or finished already. A worker will drop it."))]
+    if job.dropped:
+        return [Finding("idle", why_dropped(job))]
     found = []
     if job.limit:
         found.append(Finding("warn", _limit(job.limit)))
+    elif job.rate:
+        found.append(
+            Finding(
+                "warn", _("%(limit)s. Its turn comes at %(until)s") % {"limit": _limit(job.rate), "until": _until(job)}
+            )
+        )
     elif job.flow:
         found.append(_turn(job.flow))
     elif is_delayed or job.due_in:
@@ -29,6 +35,17 @@ def reasons(job: WaitingJob, queue: QueueStatus | None, *, is_delayed: bool, is_
     if queue and not queue.workers:
         found.append(Finding("bad", _("No worker serves this queue")))
     return found or [Finding("good", _("Waiting for a free worker"))]
+
+
+def why_dropped(job: WaitingJob) -> str:
+    return {
+        "cancelled": _("Will not run: it was cancelled. A worker will drop it."),
+        "ended": _("Will not run: it has ended already. A worker will drop it."),
+        "stale": _("Will not run: this is an old copy of the job. A worker will drop it."),
+        "flow cancelled": _("Will not run: its batch or chain was cancelled. A worker will drop it."),
+        "superseded": _("Will not run: a later dispatch took its place. A worker will drop it."),
+        "duplicate": _("Will not run: another job with its unique key has started. A worker will drop it."),
+    }[job.dropped or "ended"]
 
 
 def _limit(hold: Hold) -> str:
@@ -44,12 +61,16 @@ def _turn(flow: Batch) -> Finding:
     return Finding("idle", _("Waiting for its turn in “%s”") % flow)
 
 
-def _delay(job: WaitingJob) -> Finding:
+def _until(job: WaitingJob) -> str:
     moment = formats.from_timestamp(timestamp(job.due_in) if job.due_in else job.due_at)
     if moment is None:
-        return Finding("idle", _("Delayed"))
+        return formats.NOTHING
     day = "" if job.due_in < 43200 else f"{date_format(moment, 'SHORT_DATE_FORMAT')} "
-    words = {"until": f"{day}{time_format(moment, 'H:i:s')} ({formats.relative(moment)})"}
+    return f"{day}{time_format(moment, 'H:i:s')} ({formats.relative(moment)})"
+
+
+def _delay(job: WaitingJob) -> Finding:
+    words = {"until": _until(job)}
     if job.lacks_code:
         return Finding("warn", _("Waiting for a worker that has its code, until %(until)s") % words)
     if job.failures:

@@ -5,14 +5,15 @@ from django.db.models import BooleanField, ExpressionWrapper, Q
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext
 
 from django_jobs.admin import formats
 from django_jobs.admin.health import Finding
-from django_jobs.admin.pages import PageAdmin, page_number, pager, posted
+from django_jobs.admin.pages import PageAdmin, posted, read_page
 from django_jobs.conf import get_settings
 from django_jobs.db.access import translate_errors
 from django_jobs.models import Worker
-from django_jobs.worker.controls import read_orders, request_restart
+from django_jobs.worker.controls import Orders, live_workers, read_orders, request_restart
 
 _PAGE = 50
 _JOBS_SHOWN = 8
@@ -31,33 +32,53 @@ class WorkerAdmin(PageAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         self.require_view(request)
-        number, orders = page_number(request, _PAGE), read_orders()
+        orders = read_orders()
         with translate_errors() as dialect:
             now = dialect.read_clock()
             ordered = Worker.objects.order_by(ExpressionWrapper(Q(alive_until__lte=now), BooleanField()), "host", "pid")
-            workers = list(ordered[(number - 1) * _PAGE : number * _PAGE + 1])
+            workers, pager = read_page(request, _PAGE, lambda skip, limit: list(ordered[skip : skip + limit]))
         return self.render(
             request,
             "workers",
             title=_("Workers"),
-            rows=[
-                _row(worker, now, worker.id in orders.restarting or orders.restart > worker.started_at)
-                for worker in workers[:_PAGE]
-            ],
-            pager=pager(request, number, has_more=len(workers) > _PAGE),
+            rows=[_row(worker, now, _is_restarting(worker, orders)) for worker in workers],
+            pager=pager,
             can_restart=self.may(request, "restart_worker"),
         )
 
     def restart(self, request: HttpRequest) -> None:
-        if worker := Worker.objects.filter(id=posted(request, "worker")).first():
+        worker_id = posted(request, "worker")
+        worker = next((each for each in live_workers() if each.id == worker_id), None)
+        if worker is None:
+            messages.warning(request, _("That worker has stopped, restarted or been lost, so nothing was changed."))
+        elif _is_restarting(worker, read_orders()) or worker.details.get("stopping"):
+            messages.warning(request, _("%s is restarting or stopping already, so nothing was changed.") % worker)
+        else:
             request_restart(worker.id)
             self.report(request, _("%s will restart once its running jobs have finished.") % worker)
-        else:
-            messages.warning(request, _("That worker has stopped or restarted already."))
 
-    def restart_all(self, request: HttpRequest) -> None:
+    def restart_all(self, request: HttpRequest) -> HttpResponse | None:
+        count = sum(not worker.details.get("stopping") for worker in live_workers())
+        if not count:
+            messages.warning(
+                request, _("No worker is running, so none will restart. Start one with manage.py queue_work.")
+            )
+            return None
+        text = ngettext(
+            "%d worker will restart once its running jobs have finished.",
+            "%d workers will restart once their running jobs have finished.",
+            count,
+        )
+        if "ask" in request.POST:
+            lines = [text % count, _("A worker takes no new job until it has restarted.")]
+            return self.confirm(request, _("Restart all workers"), lines, _("Restart all"), destroys=False)
         request_restart()
-        self.report(request, str(_("Every worker will restart once its running jobs have finished.")))
+        self.report(request, text % count)
+        return None
+
+
+def _is_restarting(worker: Worker, orders: Orders) -> bool:
+    return worker.id in orders.restarting or orders.restart > worker.started_at
 
 
 def _row(worker: Worker, now: int, is_restarting: bool) -> dict[str, Any]:

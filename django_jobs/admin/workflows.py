@@ -10,10 +10,10 @@ from django.utils.decorators import method_decorator
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_post_parameters
 
-from django_jobs.admin import formats, timeline
+from django_jobs.admin import consequences, formats, timeline
 from django_jobs.admin.details import argument_sections
 from django_jobs.admin.outcomes import retry_and_report
-from django_jobs.admin.pages import COUNT_CAP, PageAdmin, page_number, pager, posted
+from django_jobs.admin.pages import PageAdmin, page_number, pager, posted, read_page
 from django_jobs.api.ticket import Ticket
 from django_jobs.core import envelope
 from django_jobs.exceptions import UnreadableEnvelope
@@ -69,19 +69,16 @@ class WorkflowAdmin(PageAdmin):
         self.require_view(request)
         state = request.GET.get("state", "")
         state = state if state in _FILTERS else ""
-        number = page_number(request, _PAGE)
-        skip = (number - 1) * _PAGE
         light = _filtered(state).only("name", "connection", "queue", "state", "finished_at")
-        found = list(light.order_by("-workflow__created_at", "-id")[skip : skip + _PAGE + 1])
-        is_cut = len(found) > _PAGE and skip + _PAGE >= COUNT_CAP
+        ordered = light.order_by("-workflow__created_at", "-id")
+        found, links = read_page(request, _PAGE, lambda skip, limit: list(ordered[skip : skip + limit]))
         return self.render(
             request,
             "workflows",
             title=_("Workflows"),
             filters=[(label, f"?state={key}", key == state) for key, label in _FILTERS.items()],
-            notes=[("idle", _("Only the first %s are listed.") % formats.number(COUNT_CAP))] if is_cut else [],
-            rows=timeline.summaries(found[:_PAGE]),
-            pager=pager(request, number, has_more=len(found) > _PAGE and not is_cut),
+            rows=timeline.summaries(found),
+            pager=links,
         )
 
     def detail_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
@@ -138,26 +135,34 @@ class WorkflowAdmin(PageAdmin):
         if record := self._find(request, posted(request, "workflow")):
             retry_and_report(request, FailedJob.objects.filter(job_id=record.id), str(record))
 
-    def cancel(self, request: HttpRequest) -> None:
+    def cancel(self, request: HttpRequest) -> HttpResponse | None:
         if not (record := self._find(request, posted(request, "workflow"))):
-            return
+            return None
+        if "ask" in request.POST and record.state not in ENDED:
+            lines = [_("The workflow %s ends, and cannot be resumed.") % record, *consequences.of_cancelling(record.id)]
+            return self.confirm(request, _("Cancel a workflow"), lines, _("Cancel and undo"))
         ticket = Ticket(record.id)
         if not ticket.cancel():
             messages.warning(request, _("The workflow has ended already, so nothing was changed."))
-            return
-        if ticket.status != "cancelled":
+        elif ticket.status != "cancelled":
             text = _("Asked the running workflow %s to stop. Its present step is not interrupted.")
+            self.report(request, text % record.id)
         elif is_ending(record.id):
             text = _("Cancelled the workflow %s. Its children are yet to stop, or its steps to be undone.")
+            self.report(request, text % record.id, [(record.connection, record.queue)])
         else:
-            text = _("Cancelled the workflow %s.")
-        self.report(request, text % record.id)
+            self.report(request, _("Cancelled the workflow %s.") % record.id)
+        return None
 
     def end_sleep(self, request: HttpRequest) -> None:
         if not (record := self._find(request, posted(request, "workflow"))):
             return
         if workflows.end_sleep(record, posted(request, "step")):
-            self.report(request, _("Ended the sleep, and queued the workflow %s.") % record.id)
+            self.report(
+                request,
+                _("Ended the sleep, and queued the workflow %s.") % record.id,
+                [(record.connection, record.queue)],
+            )
         else:
             messages.warning(request, _("The workflow is no longer in that sleep, so nothing was changed."))
 
@@ -172,5 +177,9 @@ class WorkflowAdmin(PageAdmin):
             hint = _('Nothing was sent. The value must be JSON, such as "text" in quotes, 12, true or {"by": "Ann"}.')
             messages.error(request, hint)
             return
+        awaited = workflows.awaited_steps([record]).get(record.id)
         Ticket(record.id).send(name, value)
-        self.report(request, _("Sent the event “%(name)s” to the workflow %(id)s.") % {"name": name, "id": record.id})
+        text = _("Sent the event “%(name)s” to the workflow %(id)s.") % {"name": name, "id": record.id}
+        if not (awaited and awaited.kind == EVENT and awaited.name == name):
+            text += f" {_('It was not waiting for that event, which is kept until it does.')}"
+        self.report(request, text, [(record.connection, record.queue)])

@@ -9,6 +9,7 @@ from django.db.models.functions import Left
 from django_jobs.db.access import translate_errors
 from django_jobs.db.sql import query
 from django_jobs.models import FailedJob
+from django_jobs.models.paging import pages
 
 MOST_GROUPS = 1000
 GROUP_CAP = 10_000
@@ -36,13 +37,24 @@ def latest_first() -> list[Span]:
     return sorted(spans, key=lambda span: -span.last_id)
 
 
-def describe(spans: Sequence[Span]) -> list[Group]:
-    if not spans:
-        return []
+def largest_first(spans: Sequence[Span]) -> list[Span]:
+    counts = dict(zip(spans, (count for page in pages(spans) for count in _count(page)), strict=True))
+    return sorted(spans, key=lambda span: -counts[span])
+
+
+def _count(spans: Sequence[Span]) -> Sequence[int]:
     with translate_errors() as dialect:
         count = dialect.count_up_to(f"FROM {_TABLE} WHERE fingerprint = %s", GROUP_CAP + 1)
         sql = f"SELECT {', '.join([count] * len(spans))}"
         [counts] = query(sql, *(span.fingerprint for span in spans), row_type=lambda *values: values, on_indexes=True)
+    return list(counts)
+
+
+def describe(spans: Sequence[Span]) -> list[Group]:
+    if not spans:
+        return []
+    counts = _count(spans)
+    with translate_errors():
         light = FailedJob.objects.defer("envelope", "traceback", "exception").annotate(head=Left("exception", 300))
         rows = light.in_bulk([row_id for span in spans for row_id in (span.first_id, span.last_id)])
     return [

@@ -1,8 +1,10 @@
 """Reads a batch or chain with its members, as many as fit on a page."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from django.db.models import QuerySet
+from django.db.models import OuterRef, QuerySet, Subquery
 
 from django_jobs.db.access import translate_errors
 from django_jobs.lifecycle.states import State
@@ -14,6 +16,7 @@ DEPTH = 4
 SHOWN_WHOLE = 50  # A flow with more members than this shows only the first few in each state.
 SHOWN_PER_STATE = 10
 _MOST_NODES = 300
+_MOST_CALLBACKS = 10_000
 _STATES_BY_IMPORTANCE = (
     *(State.FAILED, State.RUNNING, State.QUEUED, State.BLOCKED),
     *(State.PENDING, State.CANCELLED, State.SKIPPED, State.SUCCEEDED),
@@ -52,6 +55,19 @@ def tree_of(flow: Batch) -> Node:
         for job_id, row_id in FailedJob.objects.filter(job_id__in=failed).values_list("job_id", "id"):
             nodes[job_id].failed_row = row_id
     return root
+
+
+def callback_states(root_ids: Collection[str]) -> dict[str, set[int]]:
+    """Return, for each flow of these trees, the states of the callbacks in it that have failed or are under way."""
+    flows = Batch.objects.filter(root_id__in=root_ids)
+    unsettled = (State.BLOCKED, State.QUEUED, State.RUNNING, State.FAILED)
+    callbacks = JobRecord.objects.filter(batch_id__in=flows.values("id"), role__gt=Role.MEMBER, state__in=unsettled)
+    path = Batch.objects.filter(id=OuterRef("batch_id")).values("path")
+    states = defaultdict(set)
+    for flow_ids, state in callbacks.values_list(Subquery(path), "state")[:_MOST_CALLBACKS]:
+        for flow_id in flow_ids.strip("/").split("/"):
+            states[flow_id].add(state)
+    return states
 
 
 def _whole(flow_ids: list[str]) -> list[JobRecord]:

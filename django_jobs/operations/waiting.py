@@ -9,6 +9,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django_jobs import signals
 from django_jobs.conf import ConnectionSettings, get_settings
 from django_jobs.core import envelope
+from django_jobs.core.envelope import Envelope
 from django_jobs.db.access import transact, translate_errors
 from django_jobs.db.sql import query
 from django_jobs.drivers.base import Driver, Message, Return, Waiting
@@ -19,6 +20,7 @@ from django_jobs.lifecycle.announcing import announce_discarded_on_commit
 from django_jobs.lifecycle.cancelling import REASON, cancel_waiting
 from django_jobs.lifecycle.states import State
 from django_jobs.models import Batch, FailedJob, Hold, JobRecord, QueuedJob
+from django_jobs.operations.dropping import Dropped, why_dropped
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,11 @@ class WaitingJob:
     was_released: bool = False
     lacks_code: bool = False
     features: tuple[str, ...] = ()
-    has_ended: bool = False  # It was cancelled, but no worker has dropped its message yet.
+    dropped: Dropped | None = None  # Why a worker will drop its message without running it.
+    rate: Hold | None = None  # The rate limit that has delayed it.
     limit: Hold | None = None
     flow: Batch | None = None
+    stored: Envelope | None = None
 
 
 def removed_connections() -> dict[str, Driver]:
@@ -50,11 +54,18 @@ def removed_connections() -> dict[str, Driver]:
 
 
 def in_store(store: Driver, queue: str, *, delayed: bool, skip: int, limit: int) -> list[WaitingJob]:
-    jobs = [_read(store.name, queue, each) for each in store.waiting(queue, delayed=delayed, skip=skip, limit=limit)]
+    listed = store.waiting(queue, delayed=delayed, skip=skip, limit=limit)
+    return explained([_read(store.name, queue, each) for each in listed])
+
+
+def explained(jobs: list[WaitingJob]) -> list[WaitingJob]:
+    """Add what only the records and holds of these queued jobs can tell."""
+    recorded = {job.id: job.stored for job in jobs if job.stored and job.features}
     with translate_errors():
-        states = JobRecord.objects.filter(id__in=[job.id for job in jobs if job.features]).values_list("id", "state")
-        ended = {job_id for job_id, state in states if state >= State.SUCCEEDED}
-    return [replace(job, has_ended=job.id in ended) for job in jobs]
+        dropped = why_dropped(recorded)
+        holds = Hold.objects.filter(job_id__in=recorded, kind=Hold.Kind.RATE)
+        rates = {hold.job_id: hold for hold in holds if hold.state == Hold.State.QUEUED}
+    return [replace(job, dropped=dropped.get(job.id), rate=rates.get(job.id) if job.due_in else None) for job in jobs]
 
 
 def _read(connection: str, queue: str, waiting: Waiting) -> WaitingJob:
@@ -72,13 +83,15 @@ def _read(connection: str, queue: str, waiting: Waiting) -> WaitingJob:
         last_error=errors[-1]["type"] if errors else "",
         was_released="releases" in stored,
         lacks_code="waited_for_code" in stored,
+        stored=stored,
         features=tuple(stored.get("features", ())),
     )
 
 
-def blocked_by_limits(skip: int, limit: int) -> list[WaitingJob]:
+def blocked_by_limits(skip: int, limit: int, key: str = "") -> list[WaitingJob]:
     with translate_errors():
         waiting = Hold.objects.filter(state=Hold.State.WAITING, kind__in=(Hold.Kind.CONCURRENCY, Hold.Kind.RATE))
+        waiting = waiting.filter(key=key) if key else waiting
         holds = list(waiting.order_by("key", "state", "rank", "id")[skip : skip + limit])
         records = JobRecord.objects.only("name", "connection", "queue").in_bulk([hold.job_id for hold in holds])
     return [_of_record(records[hold.job_id], limit=hold) for hold in holds if hold.job_id in records]
@@ -105,9 +118,17 @@ def _of_record(record: JobRecord, limit: Hold | None = None, flow: Batch | None 
     return WaitingJob(record.id, record.name, record.connection, record.queue, limit=limit, flow=flow)
 
 
-def run_now(store: Driver, queue: str, handle: str, job_id: str) -> bool:
-    """End a job's delay. Return False if it no longer waits."""
-    return _while_reserved(store, queue, handle, job_id, lambda message: store.put_back([_due_now(message)]))
+def run_now(store: Driver, queue: str, handle: str, job_id: str) -> WaitingJob | None:
+    """End a job's delay, unless it will be dropped or waits for a rate limit. Return None if it no longer waits."""
+    found = []
+
+    def end_delay(message: Message) -> None:
+        delay = _delay_left(message)
+        [job] = explained([_read(store.name, queue, Waiting(handle, message.body, delay))])
+        found.append(job)
+        store.put_back([Return(message, delay=delay) if job.dropped or job.rate else _due_now(message)])
+
+    return found[0] if _while_reserved(store, queue, handle, job_id, end_delay) else None
 
 
 def _due_now(message: Message) -> Return:

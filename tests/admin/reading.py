@@ -30,6 +30,10 @@ def press(page, label, within=""):
     return page.client.post(*form_of(page, label, within), follow=True)
 
 
+def cancel(page, within="", button="Cancel for good"):
+    return press(press(page, "Cancel…", within), button)
+
+
 @contextmanager
 def statements():
     """The driver's own too, which Django's log never sees."""

@@ -117,7 +117,7 @@ def test_the_overview_refreshes_in_place_and_only_while_it_is_watched(project, m
 
         page.context.clear_cookies()
         page.clock.fast_forward(6000)
-        expect(page.get_by_text("Out of date")).to_be_visible()
+        expect(page.get_by_text("Out of date: your sign-in has expired")).to_be_visible()
 
 
 @pytest.mark.stores("postgresql")

@@ -12,7 +12,7 @@ from django_jobs.metrics.queries import Point
 from django_jobs.models import FailedJob, QueuedJob, Worker
 from django_jobs.operations import status
 from django_jobs.worker.controls import read_orders
-from tests.admin.reading import BASE, press, statements, words
+from tests.admin.reading import BASE, cancel, press, statements, words
 from tests.admin.test_pages import PAGES, staff, superuser
 from tests.sample.jobs.basic import mark
 from tests.sample.jobs.flows import step
@@ -100,12 +100,12 @@ def test_a_flow_is_a_tree_whose_failed_link_can_be_retried(db, hand, broken):
 
     page = client.get(url)
 
-    assert re.search(r"Chain <i>inner</i> 1 / 3 failed \S+ succeeded \S+ failed \S+ waiting for its turn", words(page))
+    assert re.search(r"Chain <i>inner</i> 1 / 3 failed \S+ succeeded \S+ failed \S+ not run", words(page))
     assert all(text in words(page) for text in ("not called", "and 50 more"))
     assert f"failedjob/{FailedJob.objects.get().pk}/change/" in page.text
     assert "Retry that to resume" in words(client.get(f"{BASE}queuedjob/?state=turn"))
     assert "Requeued 1 job." in words(press(page, "Retry failed jobs"))
-    assert "Cancelled 1 batch." in words(press(client.get(url), "Cancel for good"))
+    assert "Cancelled 1 batch." in words(cancel(client.get(url)))
     assert "No such batch" in words(client.get(f"{BASE}batch/gone/change/", follow=True))
 
 
@@ -136,13 +136,14 @@ def test_a_schedule_shows_its_times_and_runs_now(db):
         ("workflow/cancel/", "cancel_workflow"),
         ("workflow/wake/", "wake_workflow"),
         ("workflow/send/", "send_workflow_event"),
+        ("hold/clear/", "delete_hold"),
         ("schedule/run/", "run_schedule"),
     ],
 )
 def test_an_action_needs_its_own_permission_a_post_and_a_csrf_token(db, path, permission):
     view, url = f"view_{path.partition('/')[0]}", BASE + path
-    names = ("connection", "queue", "state", "handle", "job", "worker", "batch", "name", "workflow")
-    fields = dict.fromkeys(names, "database")
+    names = ("connection", "queue", "state", "handle", "job", "worker", "batch", "name", "workflow", "key")
+    fields = dict.fromkeys(names, "database") | {"hold": "1"}
     refused = (staff(view), staff(permission), staff(view, permission, enforce_csrf_checks=True))
 
     assert [client.post(url, fields).status_code for client in refused] == [403] * 3
@@ -170,8 +171,10 @@ def test_each_page_has_its_own_permission_and_the_bar_offers_only_those(db):
 def test_nonsense_in_an_address_breaks_no_page(project):
     client = superuser()
     for nonsense in ("\0", "-1", "9" * 5000, "²", "<script>'"):
-        for page in ("overview/", "queuedjob/", "failedjob/groups/", "worker/", "workflow/"):
-            response = client.get(BASE + page, dict.fromkeys(("p", "span", "connection", "queue", "state"), nonsense))
+        for page in ("overview/", "queuedjob/", "failedjob/groups/", "worker/", "workflow/", "hold/"):
+            response = client.get(
+                BASE + page, dict.fromkeys(("p", "span", "connection", "queue", "state", "q", "o"), nonsense)
+            )
             assert (response.status_code, "<script>" in response.text) == (200, False)
         assert client.get(f"{BASE}failedjob/", {"fingerprint": nonsense}).status_code in (200, 400)
 

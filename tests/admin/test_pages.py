@@ -243,7 +243,7 @@ def test_pages_ignore_a_router_that_sends_reads_to_a_replica(operator, settings)
 
 
 @pytest.mark.parametrize(
-    "query", ["failedjob/?envelope__contains=s", "failedjob/?envelope__gt=s", "batch/?options=s", "hold/?id__range=1"]
+    "query", ["failedjob/?envelope__contains=s", "failedjob/?envelope__gt=s", "batch/?options=s", "batch/?id__range=1"]
 )
 def test_no_filter_reaches_stored_arguments(db, query):
     assert superuser().get(f"/admin/django_jobs/{query}").status_code == 400

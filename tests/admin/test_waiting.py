@@ -7,7 +7,7 @@ from django_jobs.drivers.base import Outgoing
 from django_jobs.models import Hold, QueuedJob
 from django_jobs.operations import waiting
 from django_jobs.worker.controls import pause
-from tests.admin.reading import BASE, form_of, press, words
+from tests.admin.reading import BASE, cancel, form_of, press, words
 from tests.admin.test_pages import superuser
 from tests.sample.jobs.basic import mark
 from tests.sample.jobs.flows import step
@@ -38,7 +38,7 @@ def test_a_waiting_job_says_why_and_can_be_run_now_or_cancelled(project, journal
     assert "no longer waits" in words(client.post(*run_again, follow=True))
     hand.finish(message)
 
-    assert "Cancelled the job" in words(press(client.get(WAITING), "Cancel for good", "mark"))
+    assert "Cancelled the job" in words(cancel(client.get(WAITING), "mark"))
     hand.drain()
     flow.refresh_from_db()
     assert (flow.finished, flow.skipped, Hold.objects.count()) == (True, 1, 0)
@@ -56,8 +56,8 @@ def test_pages_cover_ready_jobs_and_those_that_fell_due_with_no_worker_looking(p
 
     assert [(len(page["rows"]), bool(page["pager"]["next"])) for page in pages] == [(50, 1), (50, 1), (10, 0)]
     assert len({row["job"].id for page in pages for row in page["rows"]}) == 110
-    press(client.get(WAITING, {"p": 3}), "Cancel for good")
-    press(client.get(WAITING), "Cancel for good")
+    cancel(client.get(WAITING, {"p": 3}))
+    cancel(client.get(WAITING))
     assert project.stats() == (108, 1, 0)
 
 
@@ -71,8 +71,8 @@ def test_jobs_in_no_queue_name_their_limit_or_chain(db, hand, journal):
 
     assert "concurrency limit “<b>api</b>”: 1 at a time" in words(by_limit)
     assert "Waiting for its turn in “steps”" in words(in_turn)
-    press(by_limit, "Cancel for good", blocked.id)
-    press(in_turn, "Cancel for good")
+    cancel(by_limit, blocked.id)
+    cancel(in_turn)
     hand.drain()
     assert "blocked" not in journal.labels()
     assert "later" not in journal.labels()
@@ -118,5 +118,5 @@ def test_odd_rows_are_listed_without_their_arguments(db):
     assert all(text in words(old) for text in ("(unreadable)", "café <Ünï>"))
     assert "marker-secret" not in own.text + old.text
     assert "“old”, which is not in the JOBS setting" in words(client.get(f"{BASE}overview/"))
-    press(old, "Cancel for good", "(unreadable)")
+    cancel(old, "(unreadable)")
     assert QueuedJob.objects.count() == 2

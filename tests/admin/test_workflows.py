@@ -5,7 +5,7 @@ from django.core.management import call_command
 from django_jobs import Concurrency, RateLimit, batch, dispatch
 from django_jobs.models import FailedJob, JobRecord, WorkflowEvent, WorkflowStep
 from django_jobs.operations.status import read_status
-from tests.admin.reading import BASE, form_of, press, statements, words
+from tests.admin.reading import BASE, cancel, form_of, press, statements, words
 from tests.admin.test_pages import staff, superuser
 from tests.sample.jobs.workflows import child, collect, script, scripted, step, undoable
 from tests.workflows.conftest import broken, queue, start
@@ -88,14 +88,14 @@ def test_cancel_says_what_is_left_to_happen(client, queue, start):
     queue.drain()
     page = page_of(client, ticket)
 
-    assert "Some steps are yet to be undone" in words(press(page, "Cancel and undo"))
+    assert "Some steps are yet to be undone" in words(cancel(page, button="Cancel and undo"))
     queue.drain()
-    text = words(press(page, "Cancel and undo"))
+    text = words(press(page, "Cancel…"))
     assert "has ended already" in text
     assert "yet to" not in text
     running = scripted.dispatch()
     JobRecord.objects.filter(id=running.id).update(state=JobRecord.State.RUNNING)
-    assert "Asked the running workflow" in words(press(page_of(client, running), "Cancel and undo"))
+    assert "Asked the running workflow" in words(cancel(page_of(client, running), button="Cancel and undo"))
 
 
 def test_an_event_is_sent_only_if_it_is_sound_and_its_value_is_not_logged(client, queue):

@@ -4,8 +4,10 @@ import pytest
 from django.db import transaction
 
 from django_jobs import Concurrency, Debounce, RateLimit, Unique, batch, chain, dispatch, dispatch_many
+from django_jobs.features.limits.clearing import clear_holds
 from django_jobs.models import FailedJob, Hold, JobRecord, QueuedJob
-from tests.admin.test_pages import act, staff
+from tests.admin.reading import press
+from tests.admin.test_pages import staff
 from tests.limits.producers import LOCKING, at_once, other_transaction
 from tests.sample.factories import NoteFactory
 from tests.sample.jobs.basic import held, mark
@@ -182,12 +184,10 @@ def test_clearing_holds_in_the_admin_loses_and_strands_nothing(project, journal)
     viewer, operator = staff("view_hold"), staff("view_hold", "delete_hold")
 
     page = viewer.get(HOLDS, {"q": stuck.id}).text
-    assert ("&lt;b&gt;one" in page, second.id in page, 'value="clear"' in page) == (True, False, False)
-    act(viewer, "clear", Hold.objects.all(), HOLDS)
-    assert Hold.objects.count() == 5
-    assert "Cleared 1 hold." in act(operator, "clear", Hold.objects.filter(job_id=stuck.id), HOLDS).text
+    assert ("&lt;b&gt;one" in page, second.id in page, "Clear…" in page) == (True, False, False)
+    assert "Cleared 1 hold." in press(press(operator.get(HOLDS), "Clear…", stuck.id), "Clear").text
     assert list(JobRecord.objects.filter(state=JobRecord.State.BLOCKED).values_list("id", flat=True)) == [third.id]
-    act(operator, "clear", Hold.objects.exclude(job_id=second.id), HOLDS)
+    clear_holds(Hold.objects.exclude(job_id=second.id))
 
     project.drain()
     assert (sorted(journal.labels()), Hold.objects.count()) == (["fifth", "fourth", "second", "third"], 0)

@@ -41,7 +41,8 @@ def key_maker(
         # Two tenants' jobs are never duplicates of each other, but they share concurrency and rate limits.
         context = capture_context(for_a_key=True) if is_about_sameness else ""
         hashed = digest(kind, name or definition.name, context, encoded=encoded, is_secret=is_secret)
-        return {"key": hashed, "label": encoded} if is_shown and is_label(encoded) else {"key": hashed}
+        label = "" if key is None and not is_about_sameness else encoded
+        return {"key": hashed, "label": label} if is_shown and is_label(label) else {"key": hashed}
 
     return make
 

@@ -3,9 +3,7 @@
 {
     const INTERVAL = 5000;
     const PATIENCE = 30000;
-    const toggle = document.getElementById('jobs-live');
-    const stale = document.getElementById('jobs-stale');
-    let timer, isLoading = false;
+    let toggle, stale, expired, timer, isLoading = false, actions = 0;
 
     const isLive = () => toggle.getAttribute('aria-pressed') === 'true' && !document.hidden;
     const isSame = (a, b) => a.nodeName === b.nodeName && a.id === b.id;
@@ -51,7 +49,7 @@
         const options = {headers: {'X-Jobs-Refresh': '1'}, redirect: 'error', signal: AbortSignal.timeout(PATIENCE)};
         const response = await fetch(location.href, options);
         const fresh = new DOMParser().parseFromString(await response.text(), 'text/html').getElementById('jobs-page');
-        if (!response.ok || !fresh) throw new Error(`The server answered ${response.status}.`);
+        if (!response.ok || !fresh) throw new Error('The page did not load.', {cause: response.status});
         return fresh;
     }
 
@@ -60,23 +58,42 @@
         if (isLoading || !isLive()) return;
         isLoading = true;
         const page = document.getElementById('jobs-page');
+        const actionsBefore = actions;
         try {
             const fresh = await load();
-            if (isLive()) patch(page, fresh);
-            stale.hidden = true;
-        } catch {
-            stale.hidden = false;
+            if (isLive() && actions === actionsBefore) patch(page, fresh); // Otherwise it may predate the action.
+            stale.hidden = expired.hidden = true;
+        } catch (error) {
+            expired.hidden = error.cause !== 401;
+            stale.hidden = !expired.hidden;
         }
-        page.classList.toggle('jobs-stale', !stale.hidden);
+        page.classList.toggle('jobs-stale', !(stale.hidden && expired.hidden));
         isLoading = false;
         timer = setTimeout(refresh, INTERVAL);
     }
 
-    toggle.hidden = false;
-    toggle.addEventListener('click', () => {
-        toggle.setAttribute('aria-pressed', toggle.getAttribute('aria-pressed') !== 'true');
-        refresh();
+    function start() {
+        [toggle, stale, expired] = ['jobs-live', 'jobs-stale', 'jobs-expired'].map(id => document.getElementById(id));
+        if (!toggle) return;
+        toggle.hidden = false;
+        toggle.addEventListener('click', () => {
+            toggle.setAttribute('aria-pressed', toggle.getAttribute('aria-pressed') !== 'true');
+            refresh();
+        });
+        document.addEventListener('visibilitychange', refresh);
+        timer = setTimeout(refresh, INTERVAL);
+    }
+
+    // actions.js sends this event with the page that follows an action.
+    document.addEventListener('jobs:changed', ({detail: fresh}) => {
+        actions++;
+        patch(document.querySelector('.jobs-page'), fresh.querySelector('.jobs-page'));
+        const live = fresh.querySelector('.jobs-live');
+        if (live && !toggle) { // For example, a failed job has been retried.
+            document.querySelector('.jobs-title').append(live);
+            start();
+        }
     });
-    document.addEventListener('visibilitychange', refresh);
-    timer = setTimeout(refresh, INTERVAL);
+
+    start();
 }
