@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from django_jobs.exceptions import Skip as Skip
     from django_jobs.exceptions import WaitTimedOut as WaitTimedOut
     from django_jobs.execution.inline import dispatch_sync as dispatch_sync
+    from django_jobs.features.bulk.declaring import bulk_job as bulk_job
     from django_jobs.features.flows.declaring import batch as batch
     from django_jobs.features.flows.declaring import chain as chain
     from django_jobs.features.schedules.declaring import schedule as schedule
@@ -59,6 +60,7 @@ _EXPORTS = {
     "Workflow": "features.workflows.workflow",
     "adispatch": "api.dispatch",
     "batch": "features.flows.declaring",
+    "bulk_job": "features.bulk.declaring",
     "chain": "features.flows.declaring",
     "check_arguments": "core.checking",
     "check_options": "core.checking",

@@ -15,7 +15,7 @@ from functools import partial
 from typing import assert_type
 
 from django_jobs import Job, Ticket, adispatch, current_job, dispatch, dispatch_many, dispatch_sync, job
-from django_jobs import Workflow, batch, chain, workflow
+from django_jobs import Workflow, batch, bulk_job, chain, workflow
 from django_jobs.models import Batch
 
 class Translate(Job, tries=5, backoff=[1, 5]):
@@ -84,6 +84,22 @@ assert_type(fulfil.dispatch(1), Ticket)
 fetch.options(priority=1).dispatch()
 fulfil.dispatch("1")  # wrong
 workflow(plain)  # wrong
+
+@bulk_job(size=500, wait=timedelta(seconds=2), key=lambda user: user % 2, tries=5)
+def index(users: list[int]) -> None: ...
+
+@bulk_job
+async def warm(hosts: list[str]) -> None: ...
+
+assert_type(index.dispatch(1), Ticket)
+index([1, 2])
+dispatch_many(warm.options(queue="slow").job(host) for host in "ab")
+index.dispatch([1])  # wrong
+index.options(delay=1).dispatch("1")  # wrong
+index(1)  # wrong
+warm.job(1)  # wrong
+bulk_job(plain)  # wrong
+bulk_job(size="1")  # wrong
 
 Translate("1")  # wrong
 Translate.dispatch()  # wrong

@@ -3,6 +3,7 @@
 from django_jobs.api.ticket import Ticket
 from django_jobs.core import provided
 from django_jobs.features.atomic import AtomicFeature
+from django_jobs.features.bulk.feature import BulkFeature
 from django_jobs.features.checkpoints import walking
 from django_jobs.features.flows import cancelling, current, filling, results
 from django_jobs.features.flows.feature import FlowFeature
@@ -19,9 +20,9 @@ from django_jobs.lifecycle.features import register
 
 # Hooks run in this order, so a duplicate takes no other key, and a job takes a slot only if it will run.
 # It is also the lock order: a job's record, then its flows from the outermost in, then its keys.
-register(
-    FlowFeature(), ScheduleFeature(), UniqueFeature(), DebounceFeature(), SlotFeature(), TrackFeature(), AtomicFeature()
-)
+register(FlowFeature(), ScheduleFeature(), UniqueFeature(), DebounceFeature())
+# Only the leader of a bulk job's call asks for slots, so a limit counts calls.
+register(BulkFeature(), SlotFeature(), TrackFeature(), AtomicFeature())
 # The end of a child locks its step and then its workflow's record.
 register(WorkflowFeature(), ChildFeature())
 

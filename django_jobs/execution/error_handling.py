@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 
 from django_jobs import signals
@@ -9,6 +10,7 @@ from django_jobs.conf import get_settings
 from django_jobs.core import envelope, expiry
 from django_jobs.core.options import moment, seconds_until
 from django_jobs.core.tracing import get_spans
+from django_jobs.db.access import transact
 from django_jobs.exceptions import (
     DeadlinePassed,
     Fail,
@@ -28,7 +30,7 @@ from django_jobs.execution import errors, outages
 from django_jobs.execution.failures import has_failed, store_failure
 from django_jobs.execution.history import History
 from django_jobs.execution.run import Run, Unloadable
-from django_jobs.lifecycle import records
+from django_jobs.lifecycle import following, records
 from django_jobs.lifecycle.outcome import ALREADY_ENDED, STORE_RETRY_DELAY, End, Ending, Outcome
 from django_jobs.lifecycle.states import SKIPPED
 
@@ -94,10 +96,12 @@ class ErrorHandler:
 
     def _count_faults(self, history: History) -> Outcome | None:
         if new_crashes := history.unended_starts + bool(history.death):
+            how = history.death or "its worker died"
+            if outcome := self._split(JobCrashed(f"The process that ran the job died ({how}).")):
+                return outcome
             crashes = self.stored["crashes"] = self.stored.get("crashes", 0) + new_crashes
             self.stored["careful"] = True
             self.stored.pop("expires", None)
-            how = history.death or "its worker died"
             error = JobCrashed(f"The process that ran the job died ({how}). Crashes so far: {crashes}.")
             if history.death:
                 self._trace_kill(error, history)
@@ -130,6 +134,8 @@ class ErrorHandler:
         if isinstance(error, Release):
             return self._release(error)
         if isinstance(error, Skip):
+            if outcome := self._split(error):
+                return outcome
             self.run.notify_discarded(str(self.run.fit_to_show(error)))
             return self._skipped("It was skipped.")
         return self._count_error(error)
@@ -188,11 +194,30 @@ class ErrorHandler:
             reason = str(self.run.fit_to_show(error)).strip().partition("\n")[0]
             self.run.log(logging.WARNING, f"waits for the database {alias!r}, and spends no try. {reason}")
             return self.wait_for_database(delay)
+        if outcome := self._split(error):
+            return outcome
         delay = self.policy.retry_delay(self.stored, self._number, error, self.run.afterwards)
         if delay is None:
             return self.fail(error)
         self._remember(error)
         return self._retry(error, delay, spends_try=True)
+
+    def _split(self, error: BaseException) -> Outcome | None:
+        """If other jobs shared the run, any of them may be the cause. They run again in parts, and spend no try."""
+        if "features" not in self.stored or not following.may_have_followers(self.stored):
+            return None
+        try:
+            if (count := transact(partial(following.split, self.stored))) == 1:
+                return None
+        except Exception as problem:
+            self.run.log(logging.WARNING, f"will run again, since its call could not be split. {problem}", error)
+            self.run.environment.clean_up()
+            return self._requeue(Ending.POSTPONED, "its call could not be split", STORE_RETRY_DELAY)
+        if isinstance(error, Skip):
+            return self._requeue(Ending.POSTPONED, f"a call of {count} items was split", 0)
+        self.run.log(logging.WARNING, f"had an error in a call of {count} items, which is now split.", error)
+        self.run.notify(signals.job_retrying, error=error, delay=0)
+        return self._requeue(Ending.RETRYING, f"{errors.type_name(error)}, so a call of {count} items was split", 0)
 
     def _retry(self, error: BaseException, delay: float, *, spends_try: bool = False) -> Outcome:
         self.run.log(logging.WARNING, f"will run again in {delay:.1f} s.", error)

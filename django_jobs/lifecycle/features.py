@@ -33,6 +33,7 @@ class Feature:
     keeps_result: ClassVar[bool] = False  # Its jobs' results are stored, and kept for JOBS["RETENTION"].
     finishes_with_handler: ClassVar[bool] = False  # Its jobs' handlers run in the transaction that finishes them.
     is_interrupted_by_cancel: ClassVar[bool] = True  # If not, its running jobs look for the request themselves.
+    shares_runs: ClassVar[bool] = False  # A job's run may do other jobs' work too, so split() is called.
 
     def header_builder(self, definition: Definition, options: OptionValues, connection: str) -> HeaderBuilder | None:
         """Return a function that builds a job's header, or None if these options do not ask for the feature."""
@@ -61,6 +62,10 @@ class Feature:
 
     def on_put_back(self, stored: Envelope) -> None:
         """The job has run or been postponed, and now waits again."""
+
+    def split(self, job_id: str) -> int:
+        """The job's run went wrong. Divide the jobs that shared it among several runs, and return how many they are."""
+        return 1
 
     def on_step_aside(self, records: Sequence[Record]) -> None:
         """The jobs wait, and will not start soon, so no job should wait for them. Their records are not locked."""

@@ -56,7 +56,7 @@ def start(current: Envelope, ahead: Sequence[Envelope], worker: str, may_start_a
     job_id = current["id"]
     if not vetoes[job_id] and by_id[job_id].state == RUNNING and cancel_requests.among([job_id]):
         vetoes[job_id] = discarded(job_id, CANCELLED, REASON)
-    decisions = _ask_features(envelopes, vetoes)
+    decisions = ask_features(envelopes, vetoes)
     starting = []
     for stored in envelopes:
         if (veto := vetoes[stored["id"]]) and veto.ending is Ending.BLOCKED:
@@ -81,9 +81,9 @@ def _has_never_started(record: Record | None) -> bool:
     return record is not None and record.state == QUEUED and record.last_start is None
 
 
-def _ask_features(envelopes: Sequence[Envelope], vetoes: Vetoes) -> list[Decision]:
+def ask_features(envelopes: Sequence[Envelope], vetoes: Vetoes, except_for: Collection[str] = ()) -> list[Decision]:
     decisions = []
-    for feature in features_among({name for stored in envelopes for name in stored["features"]}):
+    for feature in features_among({name for stored in envelopes for name in stored["features"]} - {*except_for}):
         its_jobs = [each for each in envelopes if feature.name in each["features"] and not vetoes[each["id"]]]
         if its_jobs and (decision := feature.before_start(its_jobs)):
             vetoes.update(decision.vetoes)

@@ -306,6 +306,27 @@ class Migration(migrations.Migration):
             },
             bases=("django_jobs.jobrun",),
         ),
+        migrations.CreateModel(
+            name="BulkItem",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("job_id", models.CharField(max_length=64)),
+                ("key", models.CharField(max_length=70)),
+                ("size", models.IntegerField()),
+                ("wait", models.BigIntegerField()),
+                ("due_at", models.BigIntegerField()),
+                ("leads_at", models.BigIntegerField(null=True)),
+                ("needs_sweep", models.SmallIntegerField(default=0)),
+            ],
+            options={
+                "default_permissions": (),
+                "indexes": [
+                    models.Index(fields=["key", "due_at", "id"], name="django_jobs_bulk_order"),
+                    models.Index(fields=["needs_sweep"], name="django_jobs_bulk_sweep"),
+                ],
+                "constraints": [models.UniqueConstraint(fields=("job_id",), name="django_jobs_bulk_job")],
+            },
+        ),
         TuneUntunedTables(),  # After the last CreateModel, so that new tables get their collation on MySQL.
         migrations.RunPython(drop_pattern_indexes, migrations.RunPython.noop),
         migrations.RunPython(convert_rows, migrations.RunPython.noop),

@@ -1,5 +1,6 @@
 from django_jobs.models.attachments import Attachment
 from django_jobs.models.batches import Batch
+from django_jobs.models.bulk import BulkItem
 from django_jobs.models.duplicates import Duplicate
 from django_jobs.models.failed import FailedJob
 from django_jobs.models.holds import Hold
@@ -17,6 +18,7 @@ from django_jobs.models.workflows import Workflow, WorkflowEvent, WorkflowStep
 __all__ = [
     "Attachment",
     "Batch",
+    "BulkItem",
     "Duplicate",
     "FailedJob",
     "Hold",
