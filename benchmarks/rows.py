@@ -102,6 +102,7 @@ GROUPS = {
         once("job_search", "postgres"),
     ],
     "capacity": [
+        *on_both("insert_items", baseline="insert_rows", bound=5),
         *on_both("notify"),
         once("notify_memory", "postgres", bound=10),
         once("sqs_calls", "sqs", bound=0.35),
@@ -132,6 +133,7 @@ GROUPS = {
         once("old_transaction", "postgres", "pgqueuer"),
         *on_both("start_up", redis="huey celery", postgres="huey pgqueuer"),
         *on_both("idle", redis="huey celery", postgres="huey", bound=1),
+        *on_both("insert_gathered", baseline="insert_rows", bound=5),
         *on_both("chain_time"),
         once("chain_bytes", "postgres"),
         *on_both("limited_key", bound=50),

@@ -72,7 +72,8 @@ def _check_repeats(excuses, fate, runs, verdict):
     # Nothing followed the last run, so a fault that hit it explains nothing.
     reasons = [excuses.undone(run, runs[-1].began, fate.uses_database) or excuses.stale(run) for run in runs[:-1]]
     reasons += [excuses.stale(runs[-1])]
-    reasons += ["unanswered push"] * (fate.most_runs * excuses.unanswered_pushes(runs[0].job_id))
+    pushes = sum(map(excuses.unanswered_pushes, {run.leader_id or run.job_id for run in runs}))
+    reasons += ["unanswered push"] * (fate.most_runs * pushes)
     reasons = [reason for reason in reasons if reason]
     verdict.repeats.update(reasons[:extra])
     if len(reasons) < extra:

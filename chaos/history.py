@@ -41,6 +41,7 @@ class Span:
     ended: float = math.inf  # Still so if its process died first.
     error: str | None = None
     job_id: str | None = None
+    leader_id: str | None = None  # The item whose message brought the call, if the job is a bulk job.
     is_threads_last: bool = False
     has_record: bool = False
 
@@ -71,7 +72,7 @@ class History:
             match entry["event"]:
                 case "run":
                     span = Span(entry["node"], entry["pid"], entry["at"], job_id=entry["id"])
-                    span.has_record = entry["has_record"]
+                    span.has_record, span.leader_id = entry["has_record"], entry.get("leader_id")
                     unended[span.pid, entry["n"]] = latest[span.node, span.pid, entry["thread"]] = span
                     self.runs[entry["key"]].append(span)
                 case "push":

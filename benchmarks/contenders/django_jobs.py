@@ -14,6 +14,7 @@ STOP_TIMEOUT = 10
 TRANSACTIONAL = MODEL_ARGUMENTS = True
 _RECORDED = {"one_key": 2000, "many_keys": 4000, "unique": 4000, "rate_empty": 4000, "tracked": 8000, "batch": 15_000}
 _LOADS = {"query": 4500, "model_argument": 4500, "large_arguments": 2000, "retries": 4000, "due_together": 20_000}
+_LOADS |= {"insert_rows": 4000, "insert_items": 20_000}
 RATES = {
     "redis": {"drain": 100_000, "bulk": 120_000, "single": 15_000, **_RECORDED, **_LOADS},
     "postgres": {
@@ -73,6 +74,12 @@ def declare(uses_orm, key=None, unique=False, tracked=False, rate=None, retries=
     }
     options = {name: value for name, value in options.items() if value}
     return job(**options, backoff=0) if retries else job(**options)
+
+
+def declare_bulk(size):
+    from django_jobs import bulk_job
+
+    return bulk_job(size=size)
 
 
 def declare_async():

@@ -104,6 +104,20 @@ if WORK == "site":
         _update(number, customer)
 
 
+if WORK.startswith("insert"):
+
+    @adapter.declare(uses_orm=True)
+    def insert(number):
+        Customer.objects.create(pk=number + 2, name=f"Customer {number}")
+        tally.record(number)
+
+    @adapter.declare_bulk(size=500)
+    def insert_many(numbers):
+        Customer.objects.bulk_create(Customer(pk=number + 2, name=f"Customer {number}") for number in numbers)
+        for number in numbers:
+            tally.record(number)
+
+
 if WORK.startswith("workflow"):
 
     @adapter.declare_workflow

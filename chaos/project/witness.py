@@ -32,9 +32,10 @@ def _span(event, **fields):
     record("end", n=number, error=None)
 
 
-def witnessed(key):
-    """Wraps the whole of a job's code."""
-    return _span("run", key=key, thread=threading.get_ident(), has_record="features" in current_job().envelope)
+def witnessed(key, position=0, **ids):
+    """Wraps the whole of a job's code. An item of a bulk job gives its position in the call, and its ids."""
+    thread = f"{threading.get_ident()}/{position}"
+    return _span("run", key=key, thread=thread, has_record="features" in current_job().envelope, **ids)
 
 
 def watch_waits():

@@ -38,7 +38,7 @@ class Call(RunHook):
 
     def __init__(self, attempt: Attempt) -> None:
         super().__init__(attempt)
-        self._follower_ids: list[str] = []
+        self.item_ids: list[str] = []
 
     def load(self, name: str, own: Arguments) -> list[Any]:
         """Return the items in order. `own` is the leader's stored arguments."""
@@ -60,10 +60,10 @@ class Call(RunHook):
                 continue
         if left_out := bodies.keys() - items.keys():
             transact(partial(self._send_alone, left_out))
-        self._follower_ids = list(items)
         self.attempt.additions += bool(items)
         items[leader_id] = codec.decode_named({name: own_value})[name]
-        return [items[row.job_id] for row in found if row.job_id in items] or [items[leader_id]]
+        self.item_ids = [row.job_id for row in found if row.job_id in items] or [leader_id]
+        return [items[job_id] for job_id in self.item_ids]
 
     def _admit(self, bodies: Sequence[str]) -> list[Envelope]:
         """Return the followers that may run, as far as their envelopes and their features say."""
@@ -93,8 +93,9 @@ class Call(RunHook):
         calls.send_alone([row.job_id for row in rows.of_jobs(job_ids) if row.key == key])
 
     def commit(self) -> None:
-        finished = finish([End(job_id, SUCCEEDED) for job_id in self._follower_ids])
-        if self.attempt.header("atomic") and not finished.issuperset(self._follower_ids):
+        leader_id = self.attempt.id
+        ends = [End(job_id, SUCCEEDED) for job_id in self.item_ids if job_id != leader_id]
+        if len(finish(ends)) < len(ends) and self.attempt.header("atomic"):
             raise Release(0)  # An item has ended elsewhere. The call rolls back, and runs again without it.
 
 
