@@ -32,6 +32,7 @@ _QUEUE_GAUGES = {
     "running": ("running_jobs", "Jobs that workers have claimed."),
     "held": ("held_jobs", "Jobs that wait for a concurrency or rate limit."),
     "suspended": ("suspended_workflows", "Workflows that sleep, or wait for an event or a child."),
+    "gathered": ("gathered_items", "Items of bulk jobs that wait for a call."),
     "outbox": ("outbox_jobs", "Jobs in the database, on their way to the broker."),
     "failed": ("failed_jobs", "Failed jobs that are stored."),
     "paused": ("paused", "1 while the queue is paused."),

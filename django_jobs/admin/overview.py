@@ -58,6 +58,7 @@ class OverviewAdmin(PageAdmin):
                 self._row(request, *each, queue_rates.get((each[0].name, each[1].name), 0), span) for each in queues
             ],
             has_blocked=any(queue.held for connection in statuses for queue in connection.queues),
+            has_gathered=any(queue.gathered for _connection, queue in queues),
             has_suspended=any(queue.suspended for _connection, queue in queues),
             has_outbox=any(queue.outbox for _connection, queue in queues),
             is_capped=any(queue.cap for _connection, queue in queues),
@@ -115,6 +116,7 @@ class OverviewAdmin(PageAdmin):
             **place,
             **{name: formats.number(count, queue.cap) for name, count in counts.items()},
             "held": formats.number(queue.held, LOW_CAP),
+            "gathered": formats.number(queue.gathered, LOW_CAP),
             "suspended": formats.number(queue.suspended, LOW_CAP),
             "url": self.link(request, QueuedJob, "changelist", **place),
             "charts_url": f"?{urlencode(place | {'span': span})}#history",

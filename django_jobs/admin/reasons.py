@@ -26,6 +26,8 @@ def reasons(job: WaitingJob, queue: QueueStatus | None, *, is_delayed: bool, is_
         )
     elif job.flow:
         found.append(_turn(job.flow))
+    elif job.is_gathered:
+        found.append(Finding("idle", _("Waiting to share a call with other items")))
     elif is_delayed or job.due_in:
         found.append(_delay(job))
     elif is_in_outbox:
@@ -82,5 +84,7 @@ def _delay(job: WaitingJob) -> Finding:
         return Finding("warn", text % (words | {"count": job.failures, "error": job.last_error}))
     if job.was_released:
         return Finding("idle", _("It released itself until %(until)s") % words)
+    if "bulk" in job.features and (job.due_at or 0) <= timestamp():
+        return Finding("idle", _("Gathering other items for its call until %(until)s") % words)
     text = _("Debounced until %(until)s") if "debounce" in job.features else _("Delayed until %(until)s")
     return Finding("idle", text % words)

@@ -43,10 +43,12 @@ def clear(connection: str, queue: str, stores: Sequence[Driver], progress: Progr
     # Blocked jobs end first, or the keys that the other jobs free would queue them.
     taken_from_stores = list(cleared)
     cleared += lost(connection, queue, stores)
-    in_no_store = _cancel(blocked(connection, queue), [State.BLOCKED]) + _cancel(lost_before, _IN_A_STORE)
+    # The end of one blocked job can queue another, as the next leader of a bulk job's call.
+    in_no_store = _cancel(blocked(connection, queue), [State.BLOCKED, State.QUEUED]) + _cancel(lost_before, _IN_A_STORE)
     _cancel(cleared, _IN_A_STORE)
     progress(len(in_no_store))
-    if _records(connection, queue, _IN_A_STORE).count() > sum(sum(store.stats(queue)) for store in stores):
+    with_messages = _records(connection, queue, _IN_A_STORE).exclude(state=State.RUNNING, seen_at=None)
+    if with_messages.count() > sum(sum(store.stats(queue)) for store in stores):
         logger.warning("%s/%s may have lost jobs. To end them, clear it again while no job runs.", connection, queue)
     return deleted + len(in_no_store) - len(workflows.intersection([*taken_from_stores, *in_no_store]))
 

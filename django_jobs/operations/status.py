@@ -16,7 +16,7 @@ from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Inspector, QueueStats
 from django_jobs.exceptions import StoreUnavailable, UnreadableEnvelope
 from django_jobs.lifecycle.states import BLOCKED
-from django_jobs.models import FailedJob, Hold, JobRecord, Worker, WorkflowStep
+from django_jobs.models import BulkItem, FailedJob, Hold, JobRecord, Worker, WorkflowStep
 from django_jobs.operations.queues import outbox_of, queued_connections, reveal_unsent
 from django_jobs.worker.controls import live_workers, read_orders
 
@@ -36,6 +36,7 @@ class QueueStatus:
     held: int = 0  # Jobs that a limit blocks. They are not in the queue.
     held_wait: float | None = None  # Seconds. The longest wait of a job that a concurrency limit blocks.
     suspended: int = 0  # Workflows that sleep, or wait for an event or a child. They are not in the queue either.
+    gathered: int = 0  # Items of bulk jobs that wait for a call. Only the leader of a call is in the queue.
     outbox: int = 0
     failed: int = 0
     oldest_wait: float | None = None  # Seconds. None if no job is due.
@@ -46,7 +47,7 @@ class QueueStatus:
 
     @property
     def has_jobs(self) -> bool:
-        return any((self.ready, self.delayed, self.running, self.held, self.outbox))
+        return any((self.ready, self.delayed, self.running, self.held, self.gathered, self.outbox))
 
     @property
     def is_in_use(self) -> bool:
@@ -173,6 +174,8 @@ class _Reader:
             self._queue(name).held_wait = None if due_at is None else max(0, envelope.timestamp() - due_at) / 1000
         for name, count in _suspended_by_queue(connection, most):
             self._queue(name).suspended = count
+        for name, count in _gathered_by_queue(connection, most):
+            self._queue(name).gathered = count
         for name in (*self.only, *self.expected):
             self._queue(name)
         self.read_outbox()
@@ -242,6 +245,15 @@ def _suspended_by_queue(connection: str, most: int | None) -> list[tuple[str, in
     return query(
         f"SELECT queue, COUNT(*) FROM ({waiters}{f' LIMIT {most}' if most else ''}) AS waiters "
         f"JOIN {JobRecord._meta.db_table} ON id = waiter_id WHERE connection = %s AND state = {BLOCKED} GROUP BY queue",
+        connection,
+    )
+
+
+def _gathered_by_queue(connection: str, most: int | None) -> list[tuple[str, int]]:
+    followers = f"SELECT job_id FROM {BulkItem._meta.db_table} WHERE leads_at IS NULL"
+    return query(
+        f"SELECT queue, COUNT(*) FROM ({followers}{f' LIMIT {most}' if most else ''}) AS followers "
+        f"JOIN {JobRecord._meta.db_table} ON id = job_id WHERE connection = %s AND state = {BLOCKED} GROUP BY queue",
         connection,
     )
 

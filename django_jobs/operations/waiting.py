@@ -19,7 +19,7 @@ from django_jobs.lifecycle import records
 from django_jobs.lifecycle.announcing import announce_discarded_on_commit
 from django_jobs.lifecycle.cancelling import REASON, cancel_waiting
 from django_jobs.lifecycle.states import State
-from django_jobs.models import Batch, FailedJob, Hold, JobRecord, QueuedJob
+from django_jobs.models import Batch, BulkItem, FailedJob, Hold, JobRecord, QueuedJob
 from django_jobs.operations.dropping import Dropped, why_dropped
 
 
@@ -43,6 +43,7 @@ class WaitingJob:
     limit: Hold | None = None
     flow: Batch | None = None
     stored: Envelope | None = None
+    is_gathered: bool = False  # It is an item of a bulk job, and waits for a call that another item leads.
 
 
 def removed_connections() -> dict[str, Driver]:
@@ -95,6 +96,15 @@ def blocked_by_limits(skip: int, limit: int, key: str = "") -> list[WaitingJob]:
         holds = list(waiting.order_by("key", "state", "rank", "id")[skip : skip + limit])
         records = JobRecord.objects.only("name", "connection", "queue").in_bulk([hold.job_id for hold in holds])
     return [_of_record(records[hold.job_id], limit=hold) for hold in holds if hold.job_id in records]
+
+
+def gathered_items(skip: int, limit: int) -> list[WaitingJob]:
+    blocked = JobRecord.objects.filter(state=State.BLOCKED).only("name", "connection", "queue")
+    followers = BulkItem.objects.filter(Exists(blocked.filter(id=OuterRef("job_id"))), leads_at=None)
+    with translate_errors():
+        ids = list(followers.order_by("id").values_list("job_id", flat=True)[skip : skip + limit])
+        records = blocked.in_bulk(ids)
+    return [replace(_of_record(records[job_id]), is_gathered=True) for job_id in ids if job_id in records]
 
 
 def exclude_unreachable(records: QuerySet[JobRecord]) -> QuerySet[JobRecord]:

@@ -17,7 +17,7 @@ _THRESHOLDS = {
     "max_failed": (parsing.whole_number, "N", "more jobs have failed"),
     "min_workers": (parsing.whole_number, "N", "fewer workers run"),
 }
-_COUNTS = ("ready", "delayed", "running", "held", "suspended", "outbox", "failed")
+_COUNTS = ("ready", "delayed", "running", "held", "suspended", "gathered", "outbox", "failed")
 _HEADING = ("QUEUE", "STATE", *map(str.upper, _COUNTS), "OLDEST WAIT", "WORKERS")
 
 
