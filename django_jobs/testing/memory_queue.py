@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 from django_jobs.conf import ConnectionSettings
 from django_jobs.core import envelope
@@ -24,6 +25,7 @@ class MemoryQueue:
     """Holds the messages of all connections. Only the test moves its clock, so a slow machine changes no result."""
 
     def __init__(self) -> None:
+        self.id = uuid4().hex
         self.now = int(time.time() * 1000)
         self.seen: set[str] = set()
         self._delayed: list[tuple[int, int, QueuedMessage]] = []
@@ -77,7 +79,7 @@ class FakeDriver(NullDriver):
 
     def __init__(self, store: MemoryQueue, settings: ConnectionSettings) -> None:
         super().__init__(ConnectionSettings(settings.name, settings.driver, settings.queue, settings.options, {}))
-        self._store = store
+        self._store, self.fake_id = store, store.id
         # As on the database driver, a rollback then drops a job even with after_commit=False.
         self.joins_transactions = joins_transactions(settings)
 

@@ -5,12 +5,23 @@ import pytest
 from django_jobs import Concurrency, RateLimit, batch, chain, dispatch, dispatch_many
 from django_jobs.middleware import SkipIf
 from django_jobs.models import Hold
+from django_jobs.testing import fake
 from tests.sample.jobs import bulk
 from tests.sample.jobs.bulk import by_four, gather_children, only_when_full
 
 
 def is_odd(items):
     return any(item % 2 for item in items)
+
+
+def test_a_fake_gathers_only_its_own_items(db, calls):
+    by_four.dispatch("real")
+    with fake():
+        by_four.dispatch("earlier")
+    with fake() as queue:
+        by_four.dispatch("own")
+        queue.drain(wait=True)
+    assert calls() == [["own"]]
 
 
 def test_a_batch_counts_each_item(queue, calls):

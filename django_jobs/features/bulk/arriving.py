@@ -14,6 +14,7 @@ from django_jobs.core import envelope
 from django_jobs.db import sql
 from django_jobs.db.access import get_dialect
 from django_jobs.dispatching.pending import PendingJob
+from django_jobs.drivers import get_driver
 from django_jobs.features.bulk import rows
 from django_jobs.features.bulk.calls import NAME
 from django_jobs.features.limits.slots import SlotFeature
@@ -64,7 +65,8 @@ def add(pending_jobs: Sequence[PendingJob]) -> None:
 
 
 def _group_key(pending: PendingJob, stored: envelope.Envelope) -> str:
-    place = [pending.connection, pending.message.queue, "sealed" in stored]
+    # An item under fake() cannot rely on a leader whose message is in another queue, because drain() never sees it.
+    place = [pending.connection, get_driver(pending.connection).fake_id, pending.message.queue, "sealed" in stored]
     shared = [*place, *map(stored.get, _SHARED_MEMBERS), *map(pending.headers.get, _SHARED_HEADERS)]
     return sha256(json.dumps(shared).encode()).hexdigest()[:40]
 
