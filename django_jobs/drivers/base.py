@@ -147,6 +147,7 @@ class Driver(Transport, Inspector):
     in_process = False  # Nothing is stored, so a dispatch waits for the commit without using the outbox.
     fake_id = ""  # Tells the in-memory queue of one fake() from the real store, and from the queues of other fakes.
     runs_inline = False  # push() runs the job, so no worker is needed.
+    list_every = 0.0  # A worker with patterns calls queues() at most this often, in seconds.
     push_log: PushLog | None = None  # With one, a commit pushes its jobs from memory.
     place: Hashable = None  # The server and prefix. Two connections with one place would run each other's jobs.
 

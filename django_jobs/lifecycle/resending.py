@@ -47,6 +47,11 @@ def queues_with_jobs_unseen_since(connection: str, queues: Collection[str], time
         yield found[0]
 
 
+def queues_with_sent_jobs(connection: str) -> list[str]:
+    unseen = _unseen_since(connection, envelope.timestamp())
+    return list(unseen.order_by().values_list("queue", flat=True).distinct())
+
+
 def resend_some(connection: str, queue: str, unseen_since: int) -> int:
     """Send a page of jobs again, and count them. If an old message does arrive after all, it is stale."""
 

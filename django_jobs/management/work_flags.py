@@ -15,7 +15,8 @@ from django_jobs import parsing
 from django_jobs.conf import get_settings
 from django_jobs.core.options import PARSERS
 from django_jobs.drivers import get_driver
-from django_jobs.management.base import JobsCommand, named_connection, queue_names
+from django_jobs.management.base import JobsCommand, named_connection
+from django_jobs.management.queue_flag import served_queues
 from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.reporting.json_logs import JsonErrors, log_as_json
 from django_jobs.worker.reporting.output import JsonOutput, Output, TextOutput
@@ -37,7 +38,12 @@ def _zero_is_none(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 # The parser, the metavar and the help of each flag that takes a value.
 _FLAGS: dict[str, tuple[Callable[[Any], Any], str, str]] = {
-    "queue": (queue_names, "A,B", "Queues, most urgent first. Default: the connection's queue."),
+    "queue": (
+        served_queues,
+        "A,B",
+        "Queues, most urgent first. high=3,low=1 shares the runs instead, and 'reports-*' finds queues by itself. "
+        "Default: the connection's queue.",
+    ),
     "processes": (_processes, "N|MIN:MAX", "Executor processes. A range follows the backlog. Default: 1."),
     "threads": (partial(parsing.whole_number, lowest=1, highest=1000), "N", "Jobs at once in each process."),
     "tries": (_zero_is_none(parsing.whole_number), "N", "For jobs that set none. 0 is no limit."),
@@ -81,7 +87,8 @@ def worker_config(options: Mapping[str, Any]) -> WorkerConfig:
                 given[name] = parse(options[name])
             except ValueError as expected:
                 flag = name.replace("_", "-")
-                raise CommandError(f"--{flag} must be {expected}, not {options[name]!r}.", returncode=2) from None
+                shown = ",".join(map(str, options[name])) if isinstance(options[name], list) else options[name]
+                raise CommandError(f"--{flag} must be {expected}, not {shown!r}.", returncode=2) from None
     connection = get_settings().connection(named_connection(options))
     if get_driver(connection.name).runs_inline:
         raise CommandError(
@@ -92,9 +99,11 @@ def worker_config(options: Mapping[str, Any]) -> WorkerConfig:
         raise CommandError("--start-method must be spawn, since this system cannot fork.", returncode=2)
     _refuse_green_threads()
     min_processes, max_processes = given.pop("processes", (1, 1))
+    queues, weights = given.pop("queue", ((connection.queue,), {}))
     return WorkerConfig(
         connection=connection.name,
-        queues=given.pop("queue", (connection.queue,)),
+        queues=queues,
+        weights=weights,
         job_options={name: given.pop(name) for name in ("tries", "backoff", "timeout") if name in given},
         min_processes=min_processes,
         max_processes=max_processes,

@@ -1,3 +1,4 @@
+from fnmatch import fnmatchcase
 from typing import ClassVar, Self
 
 from django.db import models
@@ -31,4 +32,9 @@ class Worker(JobsModel):
         return f"{self.host}:{self.pid}"
 
     def serves(self, connection: str, queue: str) -> bool:
-        return self.connection == connection and queue in self.queues
+        return self.connection == connection and any(fnmatchcase(queue, each) for each in self.queues)
+
+    @property
+    def named_queues(self) -> list[str]:
+        """The worker's queues, without its patterns."""
+        return [each for each in self.queues if "*" not in each]

@@ -43,6 +43,12 @@ def dispatch_bulk_action(failed: QuerySet[FailedJob], *, deletes: bool) -> int:
 def served_queue() -> tuple[str, str]:
     """Return the default connection and queue, or another pair if no worker serves that one."""
     main = get_settings().connection(None)
-    served = {(worker.connection, queue) for worker in live_workers() for queue in worker.queues}
+    served = set()
+    for worker in live_workers():
+        served |= {
+            (worker.connection, queue)
+            for queue in (*worker.named_queues, main.queue)
+            if worker.serves(worker.connection, queue)
+        }
     usable = {place for place in served - read_orders().paused if place[0] in get_settings().connections}
     return min(usable) if usable and (main.name, main.queue) not in usable else (main.name, main.queue)

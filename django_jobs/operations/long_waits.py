@@ -140,10 +140,11 @@ class UnservedWatch(QueueWatch):
                 )
 
     def _unserved(self, connection: str) -> set[str]:
-        skipped = {queue for worker in live_workers() if worker.connection == connection for queue in worker.queues}
-        skipped |= {queue for owner, queue in read_orders().paused if owner == connection}
+        workers = live_workers()
+        skipped = {queue for owner, queue in read_orders().paused if owner == connection}
         unserved = set()
         for store in stores_of(connection):
             names = [queue for queue in store.queues() if queue not in skipped and self._threshold(queue)]
+            names = [queue for queue in names if not any(worker.serves(connection, queue) for worker in workers)]
             unserved |= {queue for queue, stats in store.stats_many(names, cap=1).items() if stats.ready}
         return unserved

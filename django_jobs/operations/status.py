@@ -160,7 +160,7 @@ class _Reader:
     def read_tables(self) -> None:
         connection = self.status.name
         self._workers = [worker for worker in live_workers() if worker.connection == connection]
-        for name in (name for worker in self._workers for name in worker.queues):
+        for name in (name for worker in self._workers for name in worker.named_queues):
             self._queue(name)
         for name in (queue for owner, queue in read_orders().paused if owner == connection):
             self._queue(name).paused = True

@@ -13,8 +13,9 @@ class WorkerConfig:
     """An executor unpickles this before Django is set up, so it holds plain values only."""
 
     connection: str
-    queues: tuple[str, ...]
+    queues: tuple[str, ...]  # Names and patterns.
     job_options: Mapping[str, Any] = field(default_factory=dict)
+    weights: Mapping[str, int] = field(default_factory=dict)  # If empty, the queues are in strict order.
     min_processes: int = 1
     max_processes: int = 1
     threads: int = 1

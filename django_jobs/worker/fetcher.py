@@ -5,14 +5,15 @@ The fetcher has its own thread, so a slow store never delays a timeout, and jobs
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import monotonic, sleep
 from weakref import WeakSet
 
 from django_jobs.core.envelope import isolated
 from django_jobs.db.sessions import SupervisorSession
-from django_jobs.drivers.base import Driver, Message, Return
+from django_jobs.drivers.base import Claim, Driver, Message, Return
 from django_jobs.drivers.environments import OwnJobs
+from django_jobs.worker.claim_order import ClaimOrder
 from django_jobs.worker.notifications import NotificationListener
 from django_jobs.worker.outage import Outage
 
@@ -22,12 +23,23 @@ LARGEST_CLAIM = 2000
 
 
 class Fetcher:
-    def __init__(self, driver: Driver, queues: Sequence[str], poll: float, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        driver: Driver,
+        queues: Sequence[str],
+        poll: float,
+        wake: Callable[[], None],
+        weights: Mapping[str, int] | None = None,
+    ) -> None:
         self.driver = driver
         self._own_jobs = OwnJobs(driver)
         self.outage = Outage("reach the queue")
         self.is_drained = False  # The last claim returned fewer messages than it asked for.
-        self._queues = tuple(queues)
+        self._queues = tuple(queue for queue in queues if "*" not in queue)
+        has_patterns = len(self._queues) < len(queues)
+        self._order = ClaimOrder(queues, weights or {}) if weights or has_patterns else None
+        if self._order:
+            self._order.serve(self._queues)
         self._poll_every = poll
         self._wake_supervisor = wake
         self._round_trip_lock = threading.Lock()
@@ -47,11 +59,11 @@ class Fetcher:
         self._lost: list[Message] = []
         self._is_closing = self._is_claiming = self._has_requeued = False
         self._thread = threading.Thread(target=self._serve, name="jobs-fetcher", daemon=True)
-        self._listener = NotificationListener(driver, self._queues, self._on_wake_up)
+        self.listener = NotificationListener(driver, self._queues, self._on_wake_up, may_change=has_patterns)
 
     def start(self, *, join_on_close: bool) -> None:
         self._thread.start()
-        self._listener.start(join_on_close=join_on_close)
+        self.listener.start(join_on_close=join_on_close)
 
     def close(self, timeout: float) -> int:
         """Acknowledge or requeue every message. Return how many are still leased after the timeout."""
@@ -59,14 +71,17 @@ class Fetcher:
             self._is_closing, self._demand = True, 0
             self._changed.notify()
         self._thread.join(timeout)
-        self._listener.close(timeout)
+        self.listener.close(timeout)
         return len(self._leased)
 
     def serve_only(self, queues: Sequence[str]) -> None:
         with self._changed:
             if self._queues != tuple(queues):
+                if not set(queues).issuperset(self._queues):
+                    self._requeue_waiting()
                 self._queues, self._poll_at = tuple(queues), 0.0
-                self._requeue_waiting()
+                if self._order:
+                    self._order.serve(queues)
                 self._changed.notify()
 
     def poll_now(self) -> None:
@@ -176,6 +191,8 @@ class Fetcher:
     def _requeue_waiting(self) -> None:
         # The messages of a claim that is in progress are requeued too, or they would overtake these.
         self._has_requeued = True
+        if self._order:
+            self._order.refund(self._waiting)
         self._returns += map(Return, self._waiting)
         self._waiting, self._claimed_at = [], []
 
@@ -269,6 +286,8 @@ class Fetcher:
             if not limit and began < self._ack_at and not self._is_closing:
                 return
             finished, queues = self._finished[:], self._queues
+            if limit and self._order:
+                queues, limit = self._order.next_claim(limit)
             self._is_claiming, self._has_requeued = bool(limit), False
             if limit:
                 self._poll_at = math.inf  # A wake-up during the round trip resets this.
@@ -286,6 +305,8 @@ class Fetcher:
             if not self._leased:
                 self._confirmed_at = began
             was_empty = not self._waiting  # If messages were waiting, no worker thread is idle.
+            if limit and self._order:
+                self._order.charge(queues, limit, Claim(claimed, next_due))
             if claimed:
                 self._leased.update(claimed)
                 self._waiting += claimed

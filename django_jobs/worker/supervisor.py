@@ -78,7 +78,7 @@ class Supervisor:
         self.config = config
         self.driver = get_driver(config.connection)
         for queue in config.queues:
-            self.driver.check_job(queue, timeout=config.job_options.get("timeout"))
+            self.driver.check_job(queue.replace("*", "x"), timeout=config.job_options.get("timeout"))
         self.stop_control = StopControl(config)
         self.reporter = Reporter(output, config.health_file)
         self.heartbeat = Heartbeat(config)
@@ -112,7 +112,7 @@ class Supervisor:
             if self.owns_process:
                 gc.freeze()  # Claims cause full garbage collections, and each would scan the whole project.
             self.reporter.logging.attach_to_new_handlers()
-            fetcher = Fetcher(self.driver, self.config.queues, self.config.sleep, selector.wake)
+            fetcher = Fetcher(self.driver, self.config.queues, self.config.sleep, selector.wake, self.config.weights)
             maintenance = Maintenance(
                 self.config, fetcher, self.stop_control, self.heartbeat, self.restarts, selector.wake, tasks
             )
@@ -160,6 +160,7 @@ class Supervisor:
             with closing(SupervisorSession()) as session, session.round_trip():
                 maintenance.apply_orders(read_orders())  # This gives a clear error if the tables are missing.
                 self.heartbeat.beat()
+                maintenance.find_queues()
                 if warnings := connection_warnings(self.config):
                     self._best_database_health = DatabaseHealth.IN_DOUBT
                 warnings += unaccepted(self.driver.risks())
@@ -188,7 +189,8 @@ class Supervisor:
         if result.done():
             inspection.join()
             warnings = result.result()
-        text = f"Working on {', '.join(config.queues)} ({config.connection}) as process {os.getpid()}."
+        shown = (f"{each}={config.weights.get(each, 1)}" if config.weights else each for each in config.queues)
+        text = f"Working on {', '.join(shown)} ({config.connection}) as process {os.getpid()}."
         self.reporter.say("started", text, connection=config.connection, queues=config.queues, pid=os.getpid())
         for warning in warnings:
             self.reporter.say("notice", warning)

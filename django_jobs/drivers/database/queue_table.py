@@ -142,17 +142,21 @@ class QueueTable:
         return self.dialect.transaction()
 
     def exchange(self, request: ClaimRequest) -> Claimed:
-        if not request.finished:
-            # Check for work first, so that an idle worker takes no lock.
-            next_due = self.next_due(request.connection, request.queues)
-            if next_due is None or next_due > 0:
-                return Claimed([], next_due)
+        # Check for work first, so that an idle worker takes no lock, and an empty queue needs no statement of its own.
+        if not request.finished or (request.limit and len(request.queues) > 1):
+            waits = self._waits(request.connection, request.queues)
+        else:
+            waits = dict.fromkeys(request.queues, 0)
+        if not request.finished and 0 not in waits.values():
+            return Claimed([], min(waits.values(), default=None))
         rows: list[ClaimedRow] = []
         with self.claim_transaction():
             self.acknowledge(request)
             for position, queue in enumerate(request.queues):
                 if len(rows) == request.limit:
                     break
+                if waits.get(queue) != 0:
+                    continue
                 self.promote(request.connection, queue)
                 found = self._lock_ready(request.connection, queue, "TRUE", request.limit - len(rows))
                 if found and found[0].key:
@@ -234,9 +238,15 @@ class QueueTable:
 
     def next_due(self, connection: str, queues: Sequence[str]) -> int | None:
         """Return the milliseconds until one of the queues has a row to claim, or None if they are all empty."""
+        return min(self._waits(connection, queues).values(), default=None)
+
+    def _waits(self, connection: str, queues: Sequence[str]) -> dict[str, int]:
         firsts = self.first("0", f"state = {READY}"), self.first(f"until - {self.dialect.now}", f"state = {DELAYED}")
-        waits = (wait for pair in self.read_each(connection, queues, firsts).values() for wait in pair)
-        return min((max(0, int(wait)) for wait in waits if wait is not None), default=None)
+        return {
+            queue: max(0, int(delayed if ready is None else ready))
+            for queue, (ready, delayed) in self.read_each(connection, queues, firsts).items()
+            if (ready, delayed) != (None, None)
+        }
 
     def note_return(self) -> None:
         """Called after rows have been put back in their old places in a queue."""

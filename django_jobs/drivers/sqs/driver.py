@@ -27,6 +27,7 @@ class SqsDriver(BrokerDriver):
     """A delivery's handle is its receipt handle."""
 
     PARAMS = tuple(Api.PARAMS)
+    list_every = 5.0  # AWS charges for each call.
     abilities = Abilities(
         priorities=False,
         longest_delay=900,

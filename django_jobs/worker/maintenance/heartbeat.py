@@ -75,10 +75,11 @@ class Heartbeat:
 
 def unserved_queues(connection: str) -> Iterator[tuple[str, int]]:
     """Yield each of the connection's queues that has jobs and no worker, with its number of jobs."""
-    served = {queue for worker in live_workers() if worker.connection == connection for queue in worker.queues}
+    workers = live_workers()
     driver = get_driver(connection)
     stores = [driver] if driver.joins_transactions else [driver, get_outbox(connection).rows]
-    queues = sorted({queue for store in stores for queue in store.queues()} - served)
+    listed = sorted({queue for store in stores for queue in store.queues()})
+    queues = [queue for queue in listed if not any(worker.serves(connection, queue) for worker in workers)]
     counts = [store.stats_many(queues) for store in stores]
     for queue in queues:
         if count := sum(sum(stats[queue]) for stats in counts):

@@ -5,7 +5,6 @@ still waits there has been claimed or lost. Workers report the jobs that they ha
 """
 
 import logging
-from collections.abc import Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from django_jobs.exceptions import UnreadableEnvelope
 from django_jobs.lifecycle.resending import mark_seen, queues_with_jobs_unseen_since, resend_some
 from django_jobs.models import QueuedJob
 from django_jobs.worker.fetcher import Fetcher
+from django_jobs.worker.maintenance.discovery import ServedQueues
 
 logger = logging.getLogger("django_jobs.worker")
 
@@ -34,7 +34,7 @@ class _Observation(NamedTuple):
 
 
 class LostMessages:
-    def __init__(self, fetcher: Fetcher, queues: Sequence[str]) -> None:
+    def __init__(self, fetcher: Fetcher, queues: ServedQueues) -> None:
         self._fetcher = fetcher
         self._driver = fetcher.driver
         self._queues = queues
@@ -53,7 +53,7 @@ class LostMessages:
         margin = round(self._driver.lease * 500)
         with translate_errors() as dialect:
             now = dialect.read_clock()
-            queues = list(queues_with_jobs_unseen_since(self._driver.name, self._queues, now - margin))
+            queues = list(queues_with_jobs_unseen_since(self._driver.name, self._queues.names, now - margin))
         observations = {}
         for queue in queues:
             if (served_until := self._served_until(queue, now)) is None:

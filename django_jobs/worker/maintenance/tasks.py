@@ -19,6 +19,7 @@ from django_jobs.worker.config import WorkerConfig
 from django_jobs.worker.controls import Orders, read_orders
 from django_jobs.worker.fetcher import Fetcher
 from django_jobs.worker.maintenance.clock import ClockWatch
+from django_jobs.worker.maintenance.discovery import REMEMBER_FOR, ServedQueues
 from django_jobs.worker.maintenance.heartbeat import REFRESH_EVERY, Heartbeat
 from django_jobs.worker.maintenance.lost_messages import LostMessages
 from django_jobs.worker.outage import Outage
@@ -85,7 +86,9 @@ class Maintenance:
         self._heartbeat = heartbeat
         self._wake_supervisor = wake
         self._restarts = restarts
-        self._active = config.queues
+        self._queues = ServedQueues(driver, config.queues)
+        self._active = self._queues.names
+        self._paused: frozenset[tuple[str, str]] = frozenset()
         self._closing = threading.Event()
         self._threads: list[threading.Thread] = []
         self._stores: list[Driver] = [driver]
@@ -96,19 +99,33 @@ class Maintenance:
             MaintenanceTask("report what this worker is doing", REFRESH_EVERY, heartbeat.refresh),
             MaintenanceTask("watch the database's clock", 2, ClockWatch().check),
             MaintenanceTask("check limits and unique jobs", 1, sweep_features),
-            MaintenanceTask("prune the driver's unused data", 3600, lambda: driver.prune(config.queues) > 0),
+            MaintenanceTask("prune the driver's unused data", 3600, lambda: driver.prune(self._queues.names) > 0),
             MaintenanceTask("prune finished jobs' records", 60, lambda: prune_some() > 0),
         ]
         if not driver.joins_transactions:
             self._stores.insert(0, get_outbox(config.connection).rows)
             self._tasks.insert(0, MaintenanceTask("relay the outbox", min(1, config.sleep), self._relay))
-            lost = LostMessages(fetcher, config.queues)
+            lost = LostMessages(fetcher, self._queues)
             self._tasks.append(MaintenanceTask("report this worker's jobs", driver.lease / 4, lost.report_claimed))
             self._tasks.append(MaintenanceTask("look for lost messages", driver.lease / 3, lost.check))
             self._tasks.append(MaintenanceTask("record the database's name", 600, record_database_name))
+        if self._queues.has_patterns:
+            self._tasks += self._discovery_tasks(driver)
         if config.stop_when_empty or config.once:
             self._tasks.append(MaintenanceTask("see whether the queues are empty", 0.05, self._stop_if_empty))
         self._tasks += extra_tasks
+
+    def _discovery_tasks(self, driver: Driver) -> list[MaintenanceTask]:
+        """Each place has its own task, so that a store that is down hides no queue of another."""
+        queues, every = self._queues, min(1, self.config.sleep)
+        places = [("the store", max(every, driver.list_every), queues.look_in_store)]
+        if not driver.joins_transactions:
+            places.append(("the outbox", every, queues.look_in_outbox))
+            places.append(("jobs' records", REMEMBER_FOR / 2, queues.look_in_records))
+        return [
+            MaintenanceTask(f"look for queues in {place}", seconds, partial(self._look_for_queues, look))
+            for place, seconds, look in places
+        ]
 
     def start(self, call_later: CallLater) -> None:
         shared = [task for task in self._tasks if not task.runs_user_code]
@@ -138,26 +155,38 @@ class Maintenance:
         session.close()
 
     def apply_orders(self, orders: Orders) -> None:
-        self._active = tuple(
-            queue for queue in self.config.queues if (self.config.connection, queue) not in orders.paused
-        )
-        self._fetcher.serve_only(self._active)
+        self._paused = orders.paused
+        self._serve_unpaused_queues()
         self.cancelled = orders.cancelled
         if self._restarts.is_new(orders.restart) or self._heartbeat.id in orders.restarting:
             self._stop_worker(StopReason.RESTART)
+
+    def find_queues(self) -> None:
+        if self._queues.has_patterns:
+            self._look_for_queues(self._queues.look_in_outbox)  # First, since jobs move from there to the store.
+            self._look_for_queues(self._queues.look_in_store)
+
+    def _look_for_queues(self, look: Callable[[], None]) -> None:
+        look()
+        self._serve_unpaused_queues()
+
+    def _serve_unpaused_queues(self) -> None:
+        names = self._fetcher.listener.queues = self._queues.names
+        self._active = tuple(queue for queue in names if (self.config.connection, queue) not in self._paused)
+        self._fetcher.serve_only(self._active)
 
     def _rescue(self) -> None:
         if self._fetcher.outage.since is not None:
             return  # The expired leases may be this worker's own.
         for store in reversed(self._stores):
-            if rescued := store.rescue(self.config.queues):
+            if rescued := store.rescue(self._queues.names):
                 logger.warning("Rescued %d jobs from a process that stopped renewing their leases.", rescued)
                 self._fetcher.poll_now()
 
     def _relay(self) -> bool:
-        outbox = get_outbox(self.config.connection)
-        outbox.sweep(self.config.queues)
-        return outbox.relay(self.config.queues, sys.maxsize, within=_RELAY_FOR) > 0
+        outbox, queues = get_outbox(self.config.connection), self._queues.names
+        outbox.sweep(queues)
+        return bool(queues) and outbox.relay(queues, sys.maxsize, within=_RELAY_FOR) > 0
 
     def _stop_if_empty(self) -> None:
         if any(task.runs_user_code and not task.due_at for task in self._tasks):
@@ -167,6 +196,7 @@ class Maintenance:
             self._stop_worker(StopReason.EMPTY)
 
     def _is_empty(self) -> bool:
+        self.find_queues()
         if sweep_features() or get_outbox(self.config.connection).sweep(self._active):
             return False
         counts = (stats for store in self._stores for stats in store.stats_many(self._active).values())
