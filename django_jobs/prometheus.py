@@ -38,7 +38,7 @@ _QUEUE_GAUGES = {
     "paused": ("paused", "1 while the queue is paused."),
     "workers": ("workers", "Live workers that serve the queue."),
 }
-_OUTCOMES = ("succeeded", "retried", "failed")
+_OUTCOMES = ("succeeded", "retried", "failed", "expired")
 _EDGES = [4.0**power for power in range(-4, 7)]  # From 4 ms to 68 minutes.
 
 

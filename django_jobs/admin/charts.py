@@ -57,20 +57,26 @@ def _throughput(points: Sequence[Point]) -> dict[str, Any]:
 
 def _failures(points: Sequence[Point]) -> dict[str, Any]:
     failed, both = [point.failed for point in points], [point.failed + point.retried for point in points]
-    top, axis = _value_axis(max(both), _round_step(max(both), 1), formats.compact)
-    words = _("%(failed)s failed, %(retried)s retried")
+    totals = [point.failed + point.retried + point.expired for point in points]
+    top, axis = _value_axis(max(totals), _round_step(max(totals), 1), formats.compact)
+    words, expired = _("%(failed)s failed, %(retried)s retried"), []
+    if totals != both:
+        words = _("%(failed)s failed, %(retried)s retried, %(expired)s expired")
+        expired = [Layer(_("expired"), "jobs-fill jobs-faint", _bars(both, totals, top))]
+    sums = {name: sum(getattr(point, name) for point in points) for name in ("failed", "retried", "expired")}
     return {
         "title": _("Failures"),
-        "figure": words % {"failed": formats.number(sum(failed)), "retried": formats.number(sum(both) - sum(failed))},
-        "has_data": any(both),
+        "figure": words % {name: formats.number(total) for name, total in sums.items()},
+        "has_data": any(totals),
         "nothing": _("No failures."),
         "axis": axis,
         "unit": _("per %s") % formats.duration(points[0].seconds),
         "layers": [
+            *expired,
             Layer(_("retried"), "jobs-fill jobs-warn", _bars(failed, both, top)),
             Layer(_("failed"), "jobs-fill jobs-bad", _bars([0] * len(points), failed, top)),
         ],
-        "notes": [words % {"failed": point.failed, "retried": point.retried} for point in points],
+        "notes": [words % point._asdict() for point in points],
     }
 
 

@@ -70,6 +70,7 @@ class OverviewAdmin(PageAdmin):
             only=only,
             charts=charts_of(series(span, **only), span),
             job_types=[self._job_type(request, each, summaries[0].runs) for each in summaries[:_MOST_JOB_TYPES]],
+            has_expired=any(each.expired for each in summaries),
             more_job_types=max(0, len(summaries) - _MOST_JOB_TYPES),
         )
 
@@ -132,9 +133,10 @@ class OverviewAdmin(PageAdmin):
         return {
             "name": formats.split_name(summary.name),
             "runs": formats.number(summary.runs),
-            "share": f"{100 * summary.runs / most_runs:.1f}%",
+            "share": f"{100 * summary.runs / (most_runs or 1):.1f}%",
             "failed": formats.number(summary.failed),
             "failures_url": summary.failed and self.link(request, FailedJob, "changelist", name=summary.name),
+            "expired": formats.number(summary.expired),
             "failure_rate": formats.percent(summary.failure_rate),
             "tone": "bad" if summary.failure_rate >= 0.1 else "warn" if summary.failure_rate >= 0.01 else "",
             "median": formats.duration(summary.median),

@@ -17,11 +17,13 @@ class Counts:
     succeeded: int = 0
     retried: int = 0
     failed: int = 0
+    expired: int = field(default=0, kw_only=True)  # These jobs did not run, so they have no run time.
 
     def add(self, other: Any) -> None:
         self.succeeded += other.succeeded
         self.retried += other.retried
         self.failed += other.failed
+        self.expired += other.expired
 
     def columns(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -77,15 +79,25 @@ class Report:
             entry(self.jobs, name, JobCounts).add(job)
 
     def dumps(self) -> str:
-        tables = [{name: list(each.columns().values()) for name, each in t.items()} for t in (self.queues, self.jobs)]
+        tables = [{name: _to_row(each) for name, each in table.items()} for table in (self.queues, self.jobs)]
         return json.dumps(tables, separators=(",", ":"), default=bytes.hex)
 
     @classmethod
     def loads(cls, text: str) -> "Report":
         queues, jobs = json.loads(text)
-        for values in jobs.values():
-            values[-1] = histogram.from_bytes(bytes.fromhex(values[-1]))
         return cls(
-            {name: QueueCounts(*values) for name, values in queues.items()},
-            {name: JobCounts(*values) for name, values in jobs.items()},
+            {name: _from_row(QueueCounts, row) for name, row in queues.items()},
+            {name: _from_row(JobCounts, row) for name, row in jobs.items()},
         )
+
+
+def _to_row(counts: Counts) -> list[Any]:
+    columns = counts.columns()
+    return [columns[name] for name in (*counts.__match_args__, "expired")]
+
+
+def _from_row(kind: type[C], row: list[Any]) -> C:
+    columns = dict(zip((*kind.__match_args__, "expired"), row, strict=False))  # A stored row may lack the last.
+    if "histogram" in columns:
+        columns["histogram"] = histogram.from_bytes(bytes.fromhex(columns["histogram"]))
+    return kind(**columns)

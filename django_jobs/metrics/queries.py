@@ -22,6 +22,7 @@ class Point(NamedTuple):
     failed: int = 0
     wait_mean: float | None = None
     wait_max: float | None = None
+    expired: int = 0
 
 
 class JobSummary(NamedTuple):
@@ -29,8 +30,9 @@ class JobSummary(NamedTuple):
     runs: int
     failed: int  # Runs after which the job was not retried.
     failure_rate: float  # The share of runs that raised, retried or not.
-    median: float
-    p95: float
+    median: float | None  # None if all of its jobs expired.
+    p95: float | None
+    expired: int
 
 
 def series(span: str, connection: str | None = None, queue: str | None = None) -> list[Point]:
@@ -40,12 +42,12 @@ def series(span: str, connection: str | None = None, queue: str | None = None) -
     starts = range(last - tier.kept_for * 1000 + width, last + 1, width)
     only = {key: value for key, value in (("connection", connection), ("queue", queue)) if value is not None}
     rows = QueueMetric.objects.filter(seconds=tier.seconds, at__gte=starts[0], **only).values_list("at")
-    sums: list[Any] = [Sum(column) for column in ("succeeded", "retried", "failed", "waits", "wait_sum")]
+    sums: list[Any] = [Sum(column) for column in ("succeeded", "retried", "failed", "expired", "waits", "wait_sum")]
     points = {}
     with translate_errors():
-        for at, succeeded, retried, failed, waits, wait_sum, wait_max in rows.annotate(*sums, Max("wait_max")):
+        for at, succeeded, retried, failed, expired, waits, wait_sum, wait_max in rows.annotate(*sums, Max("wait_max")):
             mean, longest = (wait_sum / waits, wait_max) if waits else (None, None)
-            points[at] = Point(at, tier.seconds, succeeded, retried, failed, mean, longest)
+            points[at] = Point(at, tier.seconds, succeeded, retried, failed, mean, longest, expired)
     return [points.get(at) or Point(at, tier.seconds) for at in starts]
 
 
@@ -64,7 +66,8 @@ def by_job(span: str) -> list[JobSummary]:
 def _summary(name: str, counts: JobCounts) -> JobSummary:
     errors = counts.retried + counts.failed
     runs = counts.succeeded + errors
-    return JobSummary(name, runs, counts.failed, errors / runs, *histogram.quantiles(counts.histogram, 0.5, 0.95))
+    median, p95 = histogram.quantiles(counts.histogram, 0.5, 0.95) if runs else (None, None)
+    return JobSummary(name, runs, counts.failed, errors / (runs or 1), median, p95, counts.expired)
 
 
 def rates() -> dict[tuple[str, str], float]:

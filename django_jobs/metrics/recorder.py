@@ -13,7 +13,12 @@ from django_jobs.metrics.header_scan import due_of, group_by_name, name_of
 
 FLUSH_EVERY = 5
 
-_COLUMNS = {Ending.SUCCEEDED: "succeeded", Ending.RETRYING: "retried", Ending.FAILED: "failed"}
+_COLUMNS = {
+    Ending.SUCCEEDED: "succeeded",
+    Ending.RETRYING: "retried",
+    Ending.FAILED: "failed",
+    Ending.EXPIRED: "expired",
+}
 # Jobs that were fetched together waited about equally long, so the wait of only one in this many is read.
 _SAMPLE_EVERY = 64
 _MOST_UNBINNED = 10_000
@@ -48,7 +53,7 @@ class Recorder:
             name = name_of(message.body)
             with self._lock:
                 entry(self._report.jobs, name, JobCounts).add(JobCounts(**{column: 1}))
-                self._keep(name, [seconds])
+                self._keep(name, [] if outcome.ending is Ending.EXPIRED else [seconds])
                 self._count_queue(message.queue, column, [message.body], [seconds])
 
     def _count_queue(self, queue: str, column: str, bodies: Sequence[str], seconds: Sequence[float]) -> None:

@@ -64,7 +64,7 @@ def _add(
     for table in tables:
         for name, counts in table.items():
             entry(sums, name, kind).add(counts)
-    changed = {name: counts for name, counts in sums.items() if counts.succeeded or counts.retried or counts.failed}
+    changed = {name: counts for name, counts in sums.items() if counts != kind()}
     replaced = changed.keys() & stored.keys()
     for name in replaced:
         changed[name].add(stored[name])

@@ -327,6 +327,8 @@ class Migration(migrations.Migration):
                 "constraints": [models.UniqueConstraint(fields=("job_id",), name="django_jobs_bulk_job")],
             },
         ),
+        migrations.AddField(model_name="jobmetric", name="expired", field=models.BigIntegerField(default=0)),
+        migrations.AddField(model_name="queuemetric", name="expired", field=models.BigIntegerField(default=0)),
         TuneUntunedTables(),  # After the last CreateModel, so that new tables get their collation on MySQL.
         migrations.RunPython(drop_pattern_indexes, migrations.RunPython.noop),
         migrations.RunPython(convert_rows, migrations.RunPython.noop),

@@ -30,6 +30,7 @@ class Bucket(JobsModel):
     succeeded = models.BigIntegerField(default=0)
     retried = models.BigIntegerField(default=0)
     failed = models.BigIntegerField(default=0)
+    expired = models.BigIntegerField(default=0)
 
     class Meta:
         abstract = True

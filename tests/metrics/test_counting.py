@@ -5,9 +5,12 @@ from itertools import pairwise
 
 import pytest
 from django.db import connection
+from django.test import RequestFactory
+from django.urls import reverse
 from hypothesis import given
 from hypothesis import strategies as st
 
+from django_jobs import prometheus
 from django_jobs.conf import get_settings
 from django_jobs.exceptions import InvalidSetting, NotMigrated
 from django_jobs.lifecycle.outcome import Ending, Outcome
@@ -63,11 +66,31 @@ def test_runs_are_counted_by_queue_and_by_job(django_assert_num_queries):
         a, b = by_job("week")
         assert rates()["database", "mail"] == 3 / 60
     assert (default.succeeded, default.wait_mean) == (100, pytest.approx(10, abs=1))
-    assert mail[2:] == (2, 1, 1, pytest.approx(26, abs=1), pytest.approx(98, abs=1))
-    assert a == ("a", 100, 0, 0, pytest.approx(0.5, rel=0.1), pytest.approx(0.5, rel=0.1))
+    assert mail[2:] == (2, 1, 1, pytest.approx(21, abs=1), pytest.approx(98, abs=1), 1)
+    assert a == ("a", 100, 0, 0, pytest.approx(0.5, rel=0.1), pytest.approx(0.5, rel=0.1), 0)
     assert b[:4] == ("b", 4, 1, 0.5)
     with django_assert_num_queries(0):
         recorder.flush()
+
+
+@pytest.mark.django_db
+def test_a_job_type_that_only_expired_is_counted_everywhere(admin_client):
+    recorder = Recorder("database")
+    for _ in range(3):
+        recorder.ended(message("late"), Outcome(Ending.EXPIRED), 0.001)
+    recorder.flush()
+
+    assert by_job("hour") == [("late", 0, 0, 0, None, None, 3)]
+    assert "0 failed, 0 retried, 3 expired" in admin_client.get(reverse("admin:django_jobs_overview_changelist")).text
+    scraped = prometheus.metrics(RequestFactory().get("/")).text
+    assert 'django_jobs_job_runs_total{name="late",outcome="expired"} 3.0' in scraped
+    assert 'django_jobs_job_run_seconds_count{name="late"} 0.0' in scraped
+
+
+def test_a_report_without_the_count_of_expired_jobs_opens():
+    report = counts.Report.loads('[{"q":[1,2,3,4,5,6]},{"a":[1,2,3,4,""]}]')
+    assert report.queues["q"] == counts.QueueCounts(1, 2, 3, 4, 5, 6)
+    assert report.jobs["a"] == counts.JobCounts(1, 2, 3, 4, 0)
 
 
 @pytest.mark.django_db
@@ -80,7 +103,7 @@ def test_each_span_has_even_points_and_only_its_own_runs():
         assert len(points) == length
         assert {later.at - earlier.at for earlier, later in pairwise(points)} == {points[0].seconds * 1000}
         assert sum(point.succeeded for point in points) == by_job(span)[0].runs == runs
-    assert series("week", "redis")[-1][2:] == (0, 0, 0, None, None)
+    assert series("week", "redis")[-1][2:] == (0, 0, 0, None, None, 0)
     assert not QueueMetric.objects.filter(succeeded=1000).exists()
     with pytest.raises(ValueError, match="Did you mean 'hour'"):
         series("hours")

@@ -1,12 +1,16 @@
+import signal
+
 import pytest
 from django.db import connection
 
 from django_jobs import dispatch_many
+from django_jobs.metrics.queries import series
 from django_jobs.models import FailedJob
 from tests.sample.jobs.basic import mark, nap
 from tests.sample.jobs.faults import (
     HANGS,
     Hang,
+    clean_up_slowly,
     hang_async,
     hang_behind_async_middleware,
     occupy,
@@ -54,6 +58,37 @@ def test_a_timeout_spends_a_try_unless_it_is_to_fail_the_job(project, journal):
 
     assert sorted(journal.labels("started")) == ["by the flag", "native", "native", "sleep", "sleep", "spin"]
     assert sorted(len(failed.errors) for failed in FailedJob.objects.all()) == [1, 1, 2, 2]
+
+
+@pytest.mark.stores("sqlite")
+def test_timeout_grace_lets_a_job_clean_up_for_longer_but_delays_no_shutdown(project, journal):
+    patient = clean_up_slowly.options(timeout_grace=600)
+    patient.dispatch("patient", "gate")
+    patient.dispatch("stuck", "never")
+    worker = project.worker("--processes", 3, "--grace", 0)
+    journal.wait_for("cleaning", 2)
+
+    clean_up_slowly.dispatch("usual", "never")
+    wait_until(FailedJob.objects.exists)  # The default grace has now passed for the first two as well.
+    journal.open_gate()
+    journal.wait_for("cleaned", label="patient")
+    worker.signal(signal.SIGTERM)
+
+    assert worker.wait() == 0
+    assert journal.labels("cleaned") == ["patient"]
+
+
+@pytest.mark.stores("sqlite")
+def test_a_worker_reports_an_expired_job(project, journal):
+    mark.options(expires=-1).dispatch("late")
+    ticket = mark.options(expires=-1, track=True).dispatch("late")
+
+    worker = project.drain()
+
+    assert worker.stdout.count(" expired ") == 2
+    assert ticket.status == "skipped"
+    assert journal.labels() == []
+    assert sum(point.expired for point in series("hour")) == 2
 
 
 @pytest.mark.stores("redis")

@@ -98,6 +98,16 @@ async def hang_async():
         record("unwound")
 
 
+@job(timeout=2.5, tries=1)
+def clean_up_slowly(label, gate):
+    try:
+        time.sleep(600)
+    finally:
+        record("cleaning", label=label)
+        wait_at_gate(gate)
+        record("cleaned", label=label)
+
+
 class Die(Job, tries=None):
     how: str
     after: str | None = None
