@@ -18,9 +18,8 @@ class NotificationListener:
         *,
         may_change: bool,
     ) -> None:
-        self.queues = (
-            queues  # With `may_change`, another thread may replace these, and the next wait uses the new ones.
-        )
+        # With `may_change`, another thread may replace the queues, and the next wait uses the new ones.
+        self.queues = queues
         self._driver, self._on_wake_up, self._may_change = driver, on_wake_up, may_change
         self._join_on_close = self._is_closing = False
         self._thread = threading.Thread(target=self._serve, name="jobs-listener", daemon=True)

@@ -105,8 +105,6 @@ class BeanstalkdDriver(BrokerDriver):
             raise StoreUnavailable(f"Beanstalkd (connection {self.name!r}) refused a job: {reason}.")
 
     def exchange(self, finished: Sequence[Message], queues: Sequence[str], limit: int) -> Claim:
-        if limit and len(queues) > 1:  # One round trip finds the empty queues, which would otherwise take one each.
-            queues = [queue for queue, stats in self.stats_many(queues).items() if stats.ready]
         if limit and len(queues) > 1:  # Skip the empty queues, which would cost a round trip each.
             queues = [queue for queue, stats in self.stats_many(queues).items() if stats.ready]
         return super().exchange(finished, queues, limit)
