@@ -82,6 +82,9 @@ GROUPS = {
         Row("many_keys", "postgres", "huey", _LOCKS, baseline="tracked", bound=0.5),
         once("unique", "redis", "rq", baseline="tracked", bound=0.5),
         Row("unique", "postgres", "pgqueuer", _LOCKS, baseline="tracked", bound=0.5),
+        # DBOS is the only peer with keys that share a queue, which it calls partitions.
+        *on_both("fair_one_key", "fair_many_keys", redis="dbos", postgres="dbos", baseline="drain", bound=0.5),
+        *on_both("fair_wait", redis="dbos", postgres="dbos", bound=250),
         *on_both("tracked", redis="huey", postgres="huey"),
         *on_both("rate_empty", redis="huey", postgres="huey"),
         *on_both("site_rate", "site_wait", redis="celery huey", postgres="huey"),

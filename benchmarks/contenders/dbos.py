@@ -19,6 +19,10 @@ RATES = {"postgres": {"drain": 600, "one_key": 300}, "sqlite": {"drain": 500, "o
 QUEUE_OPTIONS = {
     "one_key": {"global_concurrency": 1, "polling_interval_sec": 0.001},
     "many_keys": {"partition_concurrency": 1, "worker_concurrency": 100, "polling_interval_sec": 0.01},
+    **{
+        work: {"partition_concurrency": 100, "worker_concurrency": 50, "polling_interval_sec": 0.01}
+        for work in ("fair_one_key", "fair_many_keys", "fair_wait")
+    },
 }
 USUAL_QUEUE_OPTIONS = {"worker_concurrency": 50, "polling_interval_sec": 0.01}
 
@@ -56,10 +60,12 @@ def work():
     signal.pause()
 
 
-def declare(uses_orm, key=None, unique=False, tracked=False):
+def declare(uses_orm, key=None, unique=False, tracked=False, fair_by=None):
     from dbos import DBOS
 
     def options(number):
+        if fair_by:
+            return {"queue_partition_key": fair_by(number)}
         if unique:
             return {"deduplication_id": str(number)}
         return {"queue_partition_key": key(number)} if project_settings.TRIAL["work"] == "many_keys" else {}

@@ -63,12 +63,13 @@ def settings(trial):
     return own
 
 
-def declare(uses_orm, key=None, unique=False, tracked=False, rate=None, retries=False):
+def declare(uses_orm, key=None, unique=False, tracked=False, rate=None, retries=False, fair_by=None):
     from django_jobs import Concurrency, RateLimit, job
 
     options = {
         "concurrency": key and Concurrency(1, key=key),
         "unique": unique,
+        "fair_by": fair_by,
         "track": tracked,
         "rate_limit": rate and RateLimit(rate, per=3600),
     }

@@ -18,6 +18,8 @@ SLOW_EVERY = 100
 OPTIONS = {
     "one_key": {"key": lambda number: "key"},  # One job of a key runs at a time.
     "many_keys": {"key": lambda number: f"key{number % 1000}"},
+    "fair_one_key": {"fair_by": lambda number: "key"},  # The keys take turns.
+    "fair_many_keys": {"fair_by": lambda number: f"key{number % 10_000}"},
     "unique": {"unique": True},
     "tracked": {"tracked": True},  # The job's outcome is stored.
     "rate_empty": {"rate": RATE_LIMIT},  # This many may start in an hour.
@@ -80,6 +82,16 @@ def read(number, customer):
 def mixed(number):
     tally.record(number)
     time.sleep(0.001 if number % SLOW_EVERY else 2)
+
+
+if WORK == "fair_wait":
+
+    @adapter.declare(uses_orm=False, fair_by=lambda number: f"tenant{number}")
+    def for_tenant(number):
+        """All jobs of the large tenant have the number 0, and only the first of them is tallied."""
+        if number or not tally.runs[0]:
+            tally.record(number)
+        time.sleep(0.001)
 
 
 if WORK == "retries":

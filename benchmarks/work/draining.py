@@ -11,7 +11,7 @@ IDEAL = 2000
 _SHARE = {"unit": f"% of the ideal {IDEAL:,} jobs/s", "more_is_better": True}
 
 
-@work("Drain no-op jobs", name="drain")
+@work("Drain no-op jobs", name="drain", short_title="plain jobs")
 def no_ops(trial):
     return drain(trial, trial.job_count(), fill, "noop")
 

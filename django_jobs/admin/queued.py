@@ -17,6 +17,7 @@ from django_jobs.features.limits.holds import is_key
 from django_jobs.lifecycle.states import ENDED
 from django_jobs.models import Batch, Hold, JobRecord, Workflow
 from django_jobs.operations import waiting
+from django_jobs.operations.fairness import LargeKey, largest_keys
 from django_jobs.operations.queues import outbox_of, queued_connection
 from django_jobs.operations.status import LOW_CAP, ConnectionStatus, QueueStatus, read_status
 
@@ -83,6 +84,7 @@ class QueuedJobAdmin(PageAdmin):
                 if tab and each.queue is tab.queue
             ],
             notes=notes,
+            largest_keys=_largest_keys(tab) if tab and tab.state == "ready" and jobs and pager["number"] == 1 else [],
             rows=[self._row(request, job, tab, queues.get((job.connection, job.queue))) for job in jobs],
             pager=pager,
             can_run=self.may(request, "run_queuedjob"),
@@ -203,6 +205,14 @@ def _read(tab: Tab, skip: int, limit: int) -> tuple[list[waiting.WaitingJob], li
         return jobs, []
     text = _("This broker counts its waiting jobs, but cannot list them all, nor run or cancel one.")
     return jobs, [("idle", str(text))]
+
+
+def _largest_keys(tab: Tab) -> list[tuple[LargeKey, str]]:
+    try:
+        keys = largest_keys(_store(tab.connection.name, tab.state), tab.queue.name)
+    except StoreUnavailable:
+        return []
+    return [(key, formats.number(key.ready)) for key in keys]
 
 
 def _store(connection: str, state: str) -> Driver:

@@ -78,7 +78,9 @@ def flag_photo(photo: Photo) -> None:
     photo.save(update_fields=["failed"])
 
 
-@job(atomic=True, delete_when_missing=True)  # Its writes commit with the record that it ran, so a repeat adds nothing.
+# With `atomic`, its writes commit with the record that it ran, so a repeat adds nothing.
+# With `fair_by`, a large import takes turns with other imports and with the site's other jobs, such as welcome mails.
+@job(atomic=True, fair_by=lambda row: row.source_id, delete_when_missing=True)
 def import_row(row: ImportRow) -> None:
     try:
         listing_from(row.values, row.error).save()

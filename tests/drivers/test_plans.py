@@ -117,6 +117,24 @@ def test_verbs_read_few_pages_of_a_large_table(project, servers, statistics, pre
     assert bool(sql("SELECT 1 FROM pg_prepared_statements WHERE name ~ 'claim'")) == prepared
 
 
+@pytest.mark.stores("sqlite", "postgresql", "mariadb")
+def test_a_fair_claim_reads_few_rows_whatever_the_number_of_keys(project):
+    driver = project.driver
+
+    def push(keys, delay=0):
+        driver.push([Outgoing("default", f'{{"n":1,"fair":"{key:012x}"}}', delay=delay) for key in keys])
+
+    push([1] * (ROWS // 6))
+    push(range(2, ROWS // 6))
+    push(range(ROWS, ROWS + ROWS // 6), delay=600)
+    driver.push([Outgoing("default", "plain")] * (ROWS // 6))
+
+    with meter(project.store) as (work, allowed), transaction.atomic():
+        before = work()
+        assert len(driver.exchange([], ["default"], 8).messages) == 8
+        assert work() - before < allowed
+
+
 @pytest.mark.stores("postgresql")
 def test_looking_at_a_queue_leaves_the_callers_planner_alone(project):
     driver = project.driver
