@@ -77,12 +77,16 @@ def found_in_source(pattern):
     return {name for file in (ROOT / "django_jobs").rglob("*.py") for name in re.findall(pattern, file.read_text())}
 
 
+def has_examples(page):
+    return page.name != "tutorial.md" and steps_of(page)  # The tutorial has a test of its own.
+
+
 def run_examples(page, folder):
     command = [sys.executable, "-m", "tests.support.manual", page, folder]
     return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if steps_of(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if has_examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     result = run_examples(page, tmp_path)
     assert result.returncode == 0, result.stdout

@@ -9,7 +9,7 @@ import zipfile
 import django
 import pytest
 
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, run_as_a_user
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -21,14 +21,6 @@ from django_jobs import job
 def greet(name):
     Path("greeting").write_text(f"Hello {name}")
 """
-
-
-def run(*command, cwd, status=0):
-    hidden = ("DJANGO_SETTINGS_MODULE", "PYTHONPATH")
-    environment = {name: value for name, value in os.environ.items() if name not in hidden and name[:4] != "GIT_"}
-    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert result.returncode == status, result.stdout + result.stderr
-    return result.stdout + result.stderr
 
 
 @pytest.fixture
@@ -44,16 +36,16 @@ def source(tmp_path):
 def start_project(requirement, folder):
     """Install into a new environment, and give its manage.py for a new project with one job."""
     python, site = folder / "venv" / "bin" / "python", folder / "site"
-    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
+    run_as_a_user(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
     pip = (sys.executable, "-m", "pip", "--python", python)
-    run(*pip, "install", "--no-compile", requirement, f"Django=={django.__version__}", cwd=folder)
+    run_as_a_user(*pip, "install", "--no-compile", requirement, f"Django=={django.__version__}", cwd=folder)
     site.mkdir()
-    run(python, "-m", "django", "startproject", "mysite", ".", cwd=site)
+    run_as_a_user(python, "-m", "django", "startproject", "mysite", ".", cwd=site)
     (site / "shop").mkdir()
     (site / "shop" / "__init__.py").touch()
     (site / "shop" / "jobs.py").write_text(JOB)
     add_setting(folder, 'INSTALLED_APPS += ["django_jobs", "shop"]')
-    return lambda *command, status=0: run(python, "manage.py", *command, cwd=site, status=status)
+    return lambda *command, status=0: run_as_a_user(python, "manage.py", *command, cwd=site, status=status)
 
 
 def add_setting(folder, line):
@@ -70,7 +62,7 @@ def greeting_from_a_worker(manage, folder):
 
 def test_the_wheel_is_complete_and_runs_a_job_without_extras(source, tmp_path):
     files = {path.relative_to(source).as_posix() for path in (source / "django_jobs").rglob("*") if path.is_file()}
-    run(sys.executable, "-m", "build", "--wheel", cwd=source)
+    run_as_a_user(sys.executable, "-m", "build", "--wheel", cwd=source)
     [wheel] = (source / "dist").iterdir()
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
@@ -92,6 +84,6 @@ def test_the_wheel_is_complete_and_runs_a_job_without_extras(source, tmp_path):
 def test_a_git_url_installs_and_runs_a_job(source, tmp_path):
     git = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
     for command in (["init"], ["add", "."], ["commit", "-m", "Start"]):
-        run(*git, *command, cwd=source)
+        run_as_a_user(*git, *command, cwd=source)
     manage = start_project(f"django-jobs-queue @ git+{source.as_uri()}", tmp_path)
     assert greeting_from_a_worker(manage, tmp_path) == "Hello Ada"

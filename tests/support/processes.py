@@ -86,3 +86,12 @@ def is_alive(pid):
 
 def python_path(*more):
     return os.pathsep.join(map(str, (ROOT, *more)))
+
+
+def run_as_a_user(*command, cwd, status=0):
+    """Run a command without the test suite's settings, and return its output."""
+    hidden = ("DJANGO_SETTINGS_MODULE", "PYTHONPATH")
+    environment = {name: value for name, value in os.environ.items() if name not in hidden and name[:4] != "GIT_"}
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stdout + result.stderr
