@@ -54,8 +54,10 @@ def _set_up(folder):
 
     from django.contrib.auth.models import User
 
+    from django_jobs.features.schedules.declaring import declared
     from example_project.board.models import Listing
 
+    declared.clear()  # The example's nightly schedule would make a page's output depend on the time of day.
     sys.modules["board"] = ModuleType("board")
     module = sys.modules["board.jobs"] = sys.modules["board"].jobs = ModuleType("board.jobs")
     module.User, module.Listing, module.INSTALLED_APPS = User, Listing, []
