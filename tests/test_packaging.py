@@ -1,8 +1,6 @@
 """The package as a new user gets it: installed outside the checkout, with no extras."""
 
-import os
 import shutil
-import subprocess
 import sys
 import zipfile
 

@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md in an empty folder. `sh` blocks run, and `python` blocks are added to the file that they name."""
+"""Follows docs/tutorial.md in an empty folder. It runs `sh` blocks, and adds each `python` block to its file."""
 
 import shlex
 import sys

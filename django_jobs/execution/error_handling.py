@@ -27,7 +27,7 @@ from django_jobs.exceptions import (
     UnreadableEnvelope,
 )
 from django_jobs.execution import errors, outages
-from django_jobs.execution.failures import has_failed, store_failure
+from django_jobs.execution.failures import clear_pending_hook, store_failure, stored_exception
 from django_jobs.execution.history import History
 from django_jobs.execution.run import Run, Unloadable
 from django_jobs.lifecycle import following, records
@@ -72,7 +72,7 @@ class ErrorHandler:
         """Return the outcome of a job that was delivered before, or None if it should run again."""
         try:
             # A worker may have died after it stored the failure and before it acknowledged the message.
-            if history and self.run.environment.with_deadline(has_failed, self.attempt.id):
+            if history and self.run.environment.with_deadline(stored_exception, self.attempt.id) is not None:
                 return Outcome(Ending.FAILED, "already recorded")
         except JobsError as error:
             self.run.log(logging.WARNING, f"is postponed. {error}")
@@ -86,6 +86,16 @@ class ErrorHandler:
         if self._has_run() and self.policy.is_too_late(self.stored) and not self._is_last_run():
             return self.fail(DeadlinePassed("The job's retry_until passed while it waited to run again."))
         return None
+
+    def resume_failure_hook(self, history: History) -> None:
+        """Call the hook once more if a process died after the failure was stored and before the hook finished."""
+        if history.timed_out or not self.run.has_failure_hook:
+            return
+        with suppress(JobsError):  # If the database is down, the job is postponed and comes here again.
+            exception = self.run.environment.with_deadline(stored_exception, self.attempt.id)
+            # The hook is cleared first, because it may be what killed the process.
+            if exception and clear_pending_hook(self.attempt.id):
+                self.run.call_failure_hooks(RecordedError(exception))
 
     def _has_run(self) -> bool:
         return "due_again" in self.stored and bool(self.stored.get("failures") or self.stored.get("releases"))
@@ -233,6 +243,7 @@ class ErrorHandler:
     def _store_failure(self, error: BaseException) -> Outcome:
         attempt, record = self.attempt, self.stored["errors"][-1]
         self.stored.pop("verdict", None)
+        has_hook = self.run.has_failure_hook and self.run.environment.stores_failures
         try:
             if not self.run.environment.holds_lease():
                 raise JobsError("The lease may have passed to another worker.")
@@ -240,7 +251,10 @@ class ErrorHandler:
             place = attempt.id, attempt.name, attempt.connection, attempt.queue
             is_new = True
             if self.run.environment.stores_failures:
-                is_new = store_failure(*place, body, record, has_record="features" in self.stored, stored=self.stored)
+                has_record = "features" in self.stored
+                is_new = store_failure(
+                    *place, body, record, has_record=has_record, stored=self.stored, has_hook=has_hook
+                )
         except Exception as problem:
             # The requeued envelope says that the job has failed, so the next worker only stores the failure.
             self.run.log(logging.WARNING, f"failed, and that could not be stored yet. {problem}", error)
@@ -252,6 +266,9 @@ class ErrorHandler:
             return ALREADY_ENDED
         self.run.log(logging.ERROR, "failed.", error)
         self.run.call_failure_hooks(error)
+        if has_hook:
+            with suppress(JobsError):  # A hook that stays pending runs again only if this message is delivered again.
+                clear_pending_hook(attempt.id)
         return Outcome(Ending.FAILED, record["type"])
 
     def _remember(self, error: BaseException) -> None:

@@ -181,6 +181,10 @@ class Run:
         """Await the result if it is a coroutine. This also covers an async handler behind a plain decorator."""
         return self.environment.run_async(partial(_await, result)) if inspect.iscoroutine(result) else result
 
+    @property
+    def has_failure_hook(self) -> bool:
+        return isinstance(self._definition, Definition) and self._definition.failure_hook() is not None
+
     def call_failure_hooks(self, error: BaseException) -> None:
         if isinstance(self._definition, Definition) and (hook := self._definition.failure_hook()):
             self.afterwards("failure hook", lambda: self._awaited(hook(self._load()[1], error)))

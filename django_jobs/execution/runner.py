@@ -44,6 +44,8 @@ class Runner:
             run = self._prepare(queue, body)
         except UnreadableEnvelope as error:
             return store_unreadable(self.connection, queue, body, error)
+        if history:
+            ErrorHandler(run).resume_failure_hook(history)
         if "features" not in run.stored:
             return self._review(run, history) or self._handle(run, None)
         outcome = self._run_recorded(RecordedRun(run), history)

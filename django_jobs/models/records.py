@@ -67,7 +67,7 @@ class JobRecord(JobsModel):
 
 
 class JobNote(JobsModel):
-    """A running job's progress or checkpoint. It has its own table, so that writing it waits for no record's lock."""
+    """A job's progress, checkpoint or the like. It has its own table, so that writing it waits for no record's lock."""
 
     key = models.CharField(primary_key=True, max_length=200)
     value = models.TextField()

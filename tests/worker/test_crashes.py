@@ -6,11 +6,11 @@ from collections import Counter
 
 import pytest
 
-from django_jobs import dispatch_many
+from django_jobs import dispatch, dispatch_many
 from django_jobs.drivers.base import Outgoing
-from django_jobs.models import FailedJob
+from django_jobs.models import FailedJob, JobNote
 from tests.sample.jobs.basic import held, mark, nap, nothing
-from tests.sample.jobs.faults import DEATHS, Die, DieInHook, call_exit, occupy
+from tests.sample.jobs.faults import DEATHS, Die, DieInHook, WaitInHook, call_exit, occupy
 from tests.support.processes import is_alive
 from tests.support.servers import wait_until
 
@@ -28,7 +28,25 @@ def test_a_job_that_kills_its_process_fails_after_max_crashes_and_blocks_nothing
     exceptions = sorted(FailedJob.objects.values_list("exception", flat=True))
     assert [text.split(":")[0] for text in exceptions] == ["JobCrashed"] * 3 + ["SystemExit", "ValueError"]
     assert ["exit status 7" in exceptions[0], "SIGKILL" in exceptions[1], "SIGSEGV" in exceptions[2]] == [True] * 3
-    assert len(journal.entries("hook")) == 4
+    assert Counter(journal.labels("hook")) == {**dict.fromkeys(DEATHS, 1), "die in hook": 2}
+    assert not JobNote.objects.filter(key__endswith="failure hook").exists()
+
+
+@pytest.mark.stores("postgresql", "redis")
+def test_a_failure_hook_runs_again_if_its_worker_dies_before_it_finishes(project, journal):
+    project.configure(LEASE=1)
+    dispatch(WaitInHook())
+    dispatch(WaitInHook(), track=True)
+    worker = project.worker("--processes", 2)
+    journal.wait_for("hook started", 2)
+
+    worker.kill()
+    journal.open_gate("hook")
+    project.drain()
+
+    assert [entry["error"] for entry in journal.entries("hook")] == ["RecordedError('ValueError: no stock')"] * 2
+    assert len(journal.entries("started")) == 2
+    assert FailedJob.objects.count() == 2
 
 
 def test_workers_killed_at_random_lose_no_job(project, journal):

@@ -128,8 +128,19 @@ class DieInHook(Job, tries=1):
         raise ValueError
 
     def failed(self, error):
-        record("hook")
+        record("hook", label="die in hook", error=repr(error))
         os._exit(1)
+
+
+class WaitInHook(Job, tries=1):
+    def handle(self):
+        record("started")
+        raise ValueError("no stock")
+
+    def failed(self, error):
+        record("hook started")
+        wait_at_gate("hook")
+        record("hook", error=repr(error))
 
 
 @job(tries=1)
