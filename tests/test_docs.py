@@ -141,10 +141,10 @@ def test_a_reference_page_is_complete(page, names):
     assert set(names) - words_in_code(ROOT / page) == set()
 
 
-@pytest.mark.parametrize("driver", ["redis", "sqs", "beanstalkd"])
-def test_a_brokers_page_has_all_its_settings(driver):
+@pytest.mark.parametrize(("driver", "page"), [("redis", "redis.md"), ("sqs", "sqs.md"), ("beanstalkd", "drivers.md")])
+def test_a_brokers_page_has_all_its_settings(driver, page):
     keys = import_string(drivers._BUILT_IN[driver]).PARAMS
-    assert set(keys) - words_in_code(ROOT / "docs" / f"{driver}.md") == set()
+    assert set(keys) - words_in_code(ROOT / "docs" / page) == set()
 
 
 def test_the_commands_page_lists_exactly_the_commands_and_their_flags():
