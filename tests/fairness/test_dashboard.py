@@ -4,7 +4,7 @@ from django_jobs import dispatch_many
 from tests.admin.reading import BASE, cancel, words
 from tests.admin.test_pages import superuser
 from tests.sample.jobs.basic import mark
-from tests.sample.jobs.fair import Report, as_tenant, serve
+from tests.sample.jobs.fair import as_tenant, report, serve
 
 
 @pytest.mark.stores("sqlite", "redis")
@@ -16,7 +16,7 @@ def test_the_waiting_page_lists_the_largest_keys_and_keeps_their_secrets(project
     dispatch_many([serve.job("<b>big</b>", number) for number in range(3)])
     serve.options(fair_by="password").dispatch("acme", password="hunter2")
     serve.options(encrypt=True).dispatch("private tenant")
-    Report.dispatch("computed")
+    report.dispatch("computed")
     with as_tenant("carried"):
         ticket = mark.dispatch()
 
@@ -24,7 +24,7 @@ def test_the_waiting_page_lists_the_largest_keys_and_keeps_their_secrets(project
 
     largest = words(page).partition("Largest fairness keys")[2]
     assert largest.partition("Ready ")[2].startswith("tenant='<b>big</b>'")
-    assert "fair.serve 3" in largest
+    assert "fair.work_for 3" in largest
     assert "password=*" in largest
     assert "Encrypted" in largest
     assert "Report customer='computed' 1" in largest

@@ -14,7 +14,7 @@ from django_jobs.testing import fake
 from django_jobs.testing.verbs import claim
 from tests.flows.conftest import Hand
 from tests.sample.jobs.basic import mark
-from tests.sample.jobs.fair import Report, always_fail, as_tenant, serve
+from tests.sample.jobs.fair import always_fail, as_tenant, report, serve
 
 CARRIER = "tests.sample.jobs.fair.TenantCarrier"
 
@@ -32,7 +32,7 @@ def keys_in(messages):
 
 
 def test_equal_values_are_one_key_in_any_kind_of_job():
-    assert key_of(serve.job("acme")) == key_of(Report()._bound())
+    assert key_of(serve.job("acme")) == key_of(report.job())
     assert key_of(serve.job("acme")) == key_of(serve.options(encrypt=True).job("acme", "other"))
     assert key_of(serve.job({"a": 1, "b": 2})) == key_of(serve.job({"b": 2, "a": 1}))
 
@@ -150,7 +150,7 @@ def test_sqs_gets_the_key_as_the_message_group(project, monkeypatch):
     monkeypatch.setattr(project.driver.api, "each", note_groups)
     dispatch_many([always_fail.job("é ☃"), mark.job()])
     hand = Hand()
-    [failing] = [message for message in hand.claim() if "always_fail" in message.body]
+    [failing] = [message for message in hand.claim() if "fail_for" in message.body]
     hand.finish(failing)
 
     key = key_of(serve.job("é ☃"))

@@ -28,18 +28,24 @@ def as_tenant(name):
         yield
 
 
-@job(fair_by="tenant")
-def serve(tenant, label=None, password=None):
+@job
+def work_for(tenant, label=None, password=None):
     record("ran", label=label)
 
 
-@job(fair_by="tenant", tries=2, backoff=0)
-def always_fail(tenant):
+@job(tries=2, backoff=0)
+def fail_for(tenant):
     raise ValueError(current_job().attempt)
 
 
-class Report(Job, fair_by=lambda customer: customer):
+class Report(Job):
     customer: str = "acme"
 
     def handle(self):
         pass
+
+
+# Every test project has these jobs. On beanstalkd, one that was declared with fair_by would fail the system checks.
+serve = work_for.options(fair_by="tenant")
+always_fail = fail_for.options(fair_by="tenant")
+report = Report.options(fair_by=lambda customer: customer)
