@@ -157,7 +157,8 @@ class ErrorHandler:
     def expire(self) -> Outcome:
         self.run.notify_discarded(expiry.REASON)
         late = (envelope.timestamp() - expiry.deadline(self.stored)) / 1000
-        return self._skipped(expiry.REASON)._replace(ending=Ending.EXPIRED, detail=f"{late:.1f} s too late to start")
+        detail = f"it had expired {late:.1f} s before a worker reached it"
+        return self._skipped(expiry.REASON)._replace(ending=Ending.EXPIRED, detail=detail)
 
     def wait_for_database(self, delay: float) -> Outcome:
         return self._requeue(Ending.POSTPONED, "its database is unavailable", delay)

@@ -80,8 +80,14 @@ def named_connection(options: Mapping[str, Any]) -> str | None:
     return name
 
 
-def queue_names(value: object) -> tuple[str, ...]:
+def _exact_name(text: str) -> str:
+    if "*" in text:  # A pattern would miss the queues that are empty now, or are made later.
+        raise ValueError("full names (only queue_work and queue_status take patterns)")
+    return parsing.queue_name(text)
+
+
+def queue_names(value: object, parse: Callable[[str], str] = _exact_name) -> tuple[str, ...]:
     """From "high, low", or from a list of such texts."""
     text = ",".join(value) if isinstance(value, list | tuple) else str(value)
     names = text.replace(",", " ").split() or [""]
-    return tuple(dict.fromkeys(map(parsing.queue_name, names)))
+    return tuple(dict.fromkeys(map(parse, names)))

@@ -1,10 +1,11 @@
-"""Parses the --queue of queue_work: names and patterns, with or without weights."""
+"""Parses the --queue of queue_work and queue_status, which take patterns. queue_work also takes weights."""
 
 import re
 
 from django.core.management.base import CommandError
 
 from django_jobs import parsing
+from django_jobs.management.base import queue_names
 
 MAX_WEIGHT = 1000
 
@@ -22,6 +23,10 @@ def served_queues(value: object) -> tuple[tuple[str, ...], dict[str, int]]:
             if has_weight and weights.setdefault(name, _weight(weight)) != _weight(weight):
                 raise ValueError(f"a list with one weight for {name!r}")
     return tuple(dict.fromkeys(entries or [_name_or_pattern("")])), weights
+
+
+def names_or_patterns(value: object) -> tuple[str, ...]:
+    return queue_names(value, _name_or_pattern)
 
 
 def _name_or_pattern(text: str) -> str:

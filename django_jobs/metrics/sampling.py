@@ -23,6 +23,7 @@ _OUTCOMES = {
     Ending.RELEASED: "released",
     Ending.FAILED: "failed",
     Ending.DISCARDED: "skipped",
+    Ending.EXPIRED: "skipped",
     Ending.INTERRUPTED: "interrupted",
 }
 

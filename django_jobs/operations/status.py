@@ -18,6 +18,7 @@ from django_jobs.exceptions import StoreUnavailable, UnreadableEnvelope
 from django_jobs.lifecycle.states import BLOCKED
 from django_jobs.models import BulkItem, FailedJob, Hold, JobRecord, Worker, WorkflowStep
 from django_jobs.operations.queues import outbox_of, queued_connections, reveal_unsent
+from django_jobs.worker.claim_order import entry_for
 from django_jobs.worker.controls import live_workers, read_orders
 
 # The dashboard counts each queue up to LOW_CAP. It counts larger queues up to HIGH_CAP, until it has counted that
@@ -101,10 +102,16 @@ def read_status(
 ) -> list[ConnectionStatus]:
     """Return the status of the named connection and queues. The defaults are all connections, and all queues in use.
 
+    A pattern in `queues` selects among the queues in use.
     `at_a_glance` caps the counts in the database and omits failed jobs, so that it stays fast as the tables grow.
     `also` names connections and queues to list even if they are not in use.
     """
     main = get_settings().connection(connection)
+    if any("*" in entry for entry in queues):
+        statuses = read_status(connection, also=[(main.name, entry) for entry in queues if "*" not in entry])
+        for status in statuses:
+            status.queues = [queue for queue in status.queues if entry_for(queue.name, queues)]
+        return statuses
     readers = [
         _Reader(name, queues, (queues or [main.queue]) if name == main.name else (), at_a_glance)
         for name in queued_connections(connection)

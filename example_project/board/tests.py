@@ -180,3 +180,16 @@ class ImportTests(TestCase):
         queue.drain()
         self.assertEqual(source.progress(), {"percent": 100, "finished": True, "total": 2, "imported": 1, "failed": 1})
         self.assertEqual(Listing.objects.get().title, "Cook")
+
+    @fake()
+    def test_an_import_does_not_delay_a_welcome_mail(self, queue):
+        user = User.objects.create_user("ada", "ada@example.com")
+        self.client.force_login(user)
+        file = ContentFile(b"title,company,description\n" + b"Cook,Acme,Soup\n" * 10, "listings.csv")
+        self.client.post("/imports/", {"file": file, "encoding": "utf-8"})
+        jobs.send_welcome.dispatch(user)
+        imported_before = []
+        with mock.patch.object(jobs, "send_mail") as send_mail:
+            send_mail.side_effect = lambda *_: imported_before.append(Listing.objects.count())
+            queue.drain()
+        self.assertEqual(imported_before, [1])

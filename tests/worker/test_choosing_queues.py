@@ -1,6 +1,10 @@
 """Real workers with weights and patterns in --queue."""
 
+import json
+from io import StringIO
+
 import pytest
+from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 
 from django_jobs import chain, dispatch, dispatch_many
@@ -62,6 +66,20 @@ def test_a_pattern_finds_new_queues_and_obeys_pauses(project, journal):
     assert journal.labels() == ["reports-new"]
     resume(name, "reports-paused")
     journal.wait_for("ran", label="reports-paused")
+
+
+@pytest.mark.stores("sqlite")
+def test_queue_status_takes_a_pattern_and_queue_pause_refuses_one(project):
+    dispatch_many(marks("reports-eu", 2) + marks("reports-us") + marks("other", 5))
+    output = StringIO()
+
+    call_command("queue_status", "--queue", "reports-*,mail", "--json", "--max-ready", "2", stdout=output)
+
+    [connection_status] = json.loads(output.getvalue())["connections"]
+    ready = {queue["name"]: queue["ready"] for queue in connection_status["queues"]}
+    assert ready == {"mail": 0, "reports-eu": 2, "reports-us": 1}
+    with pytest.raises(CommandError, match="must be full names"):
+        call_command("queue_pause", "--queue", "reports-*")
 
 
 @pytest.mark.stores("redis")

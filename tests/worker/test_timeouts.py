@@ -80,15 +80,18 @@ def test_timeout_grace_lets_a_job_clean_up_for_longer_but_delays_no_shutdown(pro
 
 @pytest.mark.stores("sqlite")
 def test_a_worker_reports_an_expired_job(project, journal):
-    mark.options(expires=-1).dispatch("late")
+    plain = mark.options(expires=-1).dispatch("late")
     ticket = mark.options(expires=-1, track=True).dispatch("late")
 
     worker = project.drain()
 
-    assert worker.stdout.count(" expired ") == 2
+    assert [line.split()[2] for line in worker.stdout.splitlines()].count("expired") == 2
     assert ticket.status == "skipped"
     assert journal.labels() == []
     assert sum(point.expired for point in series("hour")) == 2
+    shown = project.manage("queue_show", plain.id).stdout
+    assert "skipped" in shown
+    assert "expired" in shown
 
 
 @pytest.mark.stores("redis")

@@ -8,6 +8,7 @@ from django.core.management.base import CommandError, CommandParser
 from django_jobs import parsing
 from django_jobs.management import flags
 from django_jobs.management.base import ExitCode, OperatorCommand, named_connection
+from django_jobs.management.queue_flag import names_or_patterns
 from django_jobs.management.terminal import table
 from django_jobs.operations.status import ConnectionStatus, QueueStatus, Thresholds, read_status
 
@@ -32,7 +33,7 @@ class Command(OperatorCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         limits: dict[str, Any] = {name: flags.parsed(options, name, flag[0]) for name, flag in _THRESHOLDS.items()}
-        statuses = read_status(named_connection(options), flags.named_queues(options))
+        statuses = read_status(named_connection(options), flags.parsed(options, "queue", names_or_patterns) or ())
         outages = [f"{status.name} is down. {status.error}" for status in statuses if not status.up]
         problems = outages + Thresholds(**limits).breaches(statuses)
         if options["json"]:
