@@ -34,9 +34,11 @@ if TYPE_CHECKING:
     from django_jobs.features.bulk.declaring import bulk_job as bulk_job
     from django_jobs.features.flows.declaring import batch as batch
     from django_jobs.features.flows.declaring import chain as chain
+    from django_jobs.features.schedules.controls import pause_schedule as pause_schedule
+    from django_jobs.features.schedules.controls import resume_schedule as resume_schedule
+    from django_jobs.features.schedules.controls import run_now as run_now
     from django_jobs.features.schedules.declaring import schedule as schedule
     from django_jobs.features.schedules.overview import list_schedules as list_schedules
-    from django_jobs.features.schedules.overview import run_now as run_now
     from django_jobs.features.workflows.declaring import workflow as workflow
     from django_jobs.features.workflows.workflow import Workflow as Workflow
 
@@ -71,7 +73,9 @@ _EXPORTS = {
     "find_signed": "core.codec.references",
     "job": "core.functions",
     "list_schedules": "features.schedules.overview",
-    "run_now": "features.schedules.overview",
+    "pause_schedule": "features.schedules.controls",
+    "resume_schedule": "features.schedules.controls",
+    "run_now": "features.schedules.controls",
     "schedule": "features.schedules.declaring",
     "reference_to": "core.codec.references",
     "testing": "testing",

@@ -10,9 +10,21 @@ from django_jobs.admin.objects import JobsMixin
 from django_jobs.admin.overview import OverviewAdmin
 from django_jobs.admin.queued import QueuedJobAdmin
 from django_jobs.admin.schedules import ScheduleAdmin
+from django_jobs.admin.stored_schedules import StoredScheduleAdmin
 from django_jobs.admin.workers import WorkerAdmin
 from django_jobs.admin.workflows import WorkflowAdmin
-from django_jobs.models import Batch, FailedJob, Hold, Job, Overview, QueuedJob, Schedule, Worker, Workflow
+from django_jobs.models import (
+    Batch,
+    FailedJob,
+    Hold,
+    Job,
+    Overview,
+    QueuedJob,
+    Schedule,
+    StoredSchedule,
+    Worker,
+    Workflow,
+)
 
 __all__ = [
     "BatchAdmin",
@@ -23,6 +35,7 @@ __all__ = [
     "OverviewAdmin",
     "QueuedJobAdmin",
     "ScheduleAdmin",
+    "StoredScheduleAdmin",
     "WorkerAdmin",
     "WorkflowAdmin",
     "register",
@@ -38,6 +51,7 @@ def register(site: admin.AdminSite) -> None:
         Overview: OverviewAdmin,
         QueuedJob: QueuedJobAdmin,
         Schedule: ScheduleAdmin,
+        StoredSchedule: StoredScheduleAdmin,
         Worker: WorkerAdmin,
         Workflow: WorkflowAdmin,
     }

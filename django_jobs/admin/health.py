@@ -10,6 +10,7 @@ from django.utils.translation import ngettext
 from django_jobs.admin import formats
 from django_jobs.admin.pages import COUNT_CAP
 from django_jobs.conf import get_settings
+from django_jobs.features.schedules.overview import MOST_OVERDUE
 from django_jobs.models import FailedJob, Hold, QueuedJob, Schedule, Worker
 from django_jobs.operations.status import ConnectionStatus, QueueStatus
 
@@ -67,9 +68,10 @@ def findings(
     found += [finding for connection in statuses for finding in _problems(connection, has_workers)]
     if overdue:
         text = ngettext(
-            "The schedule “%(name)s” is overdue.", "%(count)d schedules are overdue, such as “%(name)s”.", len(overdue)
+            "The schedule “%(name)s” is overdue.", "%(count)s schedules are overdue, such as “%(name)s”.", len(overdue)
         )
-        found.append(Finding("warn", text % {"name": overdue[0], "count": len(overdue)}, (Schedule, "changelist")))
+        count = formats.number(len(overdue), MOST_OVERDUE)
+        found.append(Finding("warn", text % {"name": overdue[0], "count": count}, (Schedule, "changelist")))
     if recent_failures:
         text = ngettext("%s job failed in the last hour.", "%s jobs failed in the last hour.", recent_failures)
         found.append(Finding("warn", text % formats.number(recent_failures, COUNT_CAP), (FailedJob, "groups")))

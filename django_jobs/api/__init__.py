@@ -2,6 +2,7 @@
 
 from django_jobs.api.ticket import Ticket
 from django_jobs.core import provided
+from django_jobs.db.access import get_dialect
 from django_jobs.features.atomic import AtomicFeature
 from django_jobs.features.bulk.feature import BulkFeature
 from django_jobs.features.checkpoints import walking
@@ -10,6 +11,7 @@ from django_jobs.features.flows.feature import FlowFeature
 from django_jobs.features.limits.debouncing import DebounceFeature
 from django_jobs.features.limits.slots import SlotFeature
 from django_jobs.features.limits.uniqueness import UniqueFeature
+from django_jobs.features.schedules import stored
 from django_jobs.features.schedules.feature import ScheduleFeature
 from django_jobs.features.tracking import progress
 from django_jobs.features.tracking.feature import TrackFeature
@@ -27,6 +29,8 @@ register(BulkFeature(), SlotFeature(), TrackFeature(), AtomicFeature())
 register(WorkflowFeature(), ChildFeature())
 
 provided.ticket = Ticket
+provided.read_store_clock = lambda: get_dialect().read_clock()
+provided.check_stored_schedule = stored.check
 provided.retry_failed_job = retrying.retry_one
 provided.add_to_flow = filling.add
 provided.cancel_flow = cancelling.cancel

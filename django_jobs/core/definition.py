@@ -63,6 +63,7 @@ class Definition(ABC):
         self.name: str = own.pop("name", self.path)
         self.aliases: tuple[str, ...] = own.pop("aliases", ())
         self.loader: str | None = own.pop("loader", None)
+        self.is_schedulable: bool = own.pop("schedulable", False)
         self.own_options = own
         self.options = layer(inherited, own)
         if not self.loader:

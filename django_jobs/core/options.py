@@ -58,6 +58,7 @@ class JobOptions(Options, total=False):
     name: str
     aliases: Sequence[str]
     loader: str
+    schedulable: bool
 
 
 DEFAULT_GRACE = 2.0  # An interrupted job has this many seconds to clean up.
@@ -214,9 +215,10 @@ PARSERS: Mapping[str, Callable[[Any], Any]] = {
     "middleware": _middleware,
     "name": parsing.display_name,
     "loader": parsing.display_name,
+    "schedulable": parsing.flag,
     "aliases": lambda value: tuple(map(parsing.display_name, parsing.sequence(value))),
 }
-IDENTITY = dict.fromkeys(["name", "aliases", "loader"], "Set it where the job is declared.")
+IDENTITY = dict.fromkeys(["name", "aliases", "loader", "schedulable"], "Set it where the job is declared.")
 _NOT_IN_SETTINGS = {
     **IDENTITY,
     "connection": "Use JOBS['DEFAULT'].",

@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from django_jobs.api.ticket import Ticket
     from django_jobs.core.attempt import Attempt
     from django_jobs.features.flows.current import RunningChain
-    from django_jobs.models import Batch, FailedJob
+    from django_jobs.models import Batch, FailedJob, StoredSchedule
 
 ticket: Callable[[str], Ticket]
+read_store_clock: Callable[[], int]
+check_stored_schedule: Callable[[StoredSchedule], dict[str, str]]
 retry_failed_job: Callable[[FailedJob], bool]
 add_to_flow: Callable[[Batch, Any], int]
 cancel_flow: Callable[[Batch], bool]

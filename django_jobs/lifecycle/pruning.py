@@ -86,15 +86,15 @@ def _has_failed(column: str) -> Exists:
 
 def is_needed(root_id: str) -> bool:
     """Whether a job of this finished flow can still run: a callback, a retried member, or a failed one."""
-    failed = _records_under(root_id).filter(state=State.FAILED).values("id")
+    failed = records_under(root_id).filter(state=State.FAILED).values("id")
     return has_live_jobs(root_id) or FailedJob.objects.filter(job_id__in=failed).exists()
 
 
 def has_live_jobs(root_id: str) -> bool:
-    return _records_under(root_id).filter(state__in=(State.BLOCKED, State.QUEUED, State.RUNNING)).exists()
+    return records_under(root_id).filter(state__in=(State.BLOCKED, State.QUEUED, State.RUNNING)).exists()
 
 
-def _records_under(root_id: str) -> QuerySet[JobRecord]:
+def records_under(root_id: str) -> QuerySet[JobRecord]:
     tree = Batch.objects.filter(root_id=root_id).values("id")
     return JobRecord.objects.filter(batch_id__in=tree, role__in=JobRecord.Role.values)
 

@@ -329,6 +329,51 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(model_name="jobmetric", name="expired", field=models.BigIntegerField(default=0)),
         migrations.AddField(model_name="queuemetric", name="expired", field=models.BigIntegerField(default=0)),
+        migrations.CreateModel(
+            name="StoredSchedule",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("name", models.CharField(max_length=255, unique=True, verbose_name="name")),
+                ("job", models.CharField(max_length=255, verbose_name="job")),
+                ("arguments", models.JSONField(blank=True, default=dict, verbose_name="arguments")),
+                ("cron", models.CharField(blank=True, default="", max_length=255, verbose_name="cron")),
+                ("every", models.DurationField(blank=True, null=True, verbose_name="every")),
+                ("tz", models.CharField(blank=True, default="", max_length=64, verbose_name="time zone")),
+                ("enabled", models.BooleanField(default=True, verbose_name="enabled")),
+                (
+                    "look_at",
+                    models.BigIntegerField(db_index=True, default=0, editable=False, null=True, serialize=False),
+                ),
+                ("changed_at", models.BigIntegerField(editable=False, null=True, serialize=False)),
+            ],
+            options={"verbose_name": "stored schedule", "verbose_name_plural": "stored schedules"},
+        ),
+        migrations.AddField("schedulestate", "paused_at", models.BigIntegerField(null=True)),
+        migrations.AddField("schedulestate", "run_status", models.CharField(max_length=16, null=True)),
+        migrations.AddField(
+            model_name="schedulestate",
+            name="stored",
+            field=models.OneToOneField(
+                db_constraint=False,
+                null=True,
+                on_delete=models.DO_NOTHING,
+                related_name="state",
+                to="django_jobs.storedschedule",
+            ),
+        ),
+        migrations.AddIndex("schedulestate", models.Index(fields=["run_id"], name="django_jobs_last_run")),
+        migrations.AlterModelOptions(
+            name="schedule",
+            options={
+                "default_permissions": ("view",),
+                "permissions": [
+                    ("run_schedule", "Can run schedule now"),
+                    ("pause_schedule", "Can pause and resume schedule"),
+                ],
+                "verbose_name": "schedule",
+                "verbose_name_plural": "schedules",
+            },
+        ),
         TuneUntunedTables(),  # After the last CreateModel, so that new tables get their collation on MySQL.
         migrations.RunPython(drop_pattern_indexes, migrations.RunPython.noop),
         migrations.RunPython(convert_rows, migrations.RunPython.noop),

@@ -10,7 +10,7 @@ from django_jobs.models.pages import Overview, Schedule
 from django_jobs.models.queued import QueuedJob
 from django_jobs.models.records import JobNote, JobRecord
 from django_jobs.models.runs import Job, JobRun
-from django_jobs.models.schedules import ScheduleState
+from django_jobs.models.schedules import ScheduleState, StoredSchedule
 from django_jobs.models.subjects import JobSubject
 from django_jobs.models.workers import Worker
 from django_jobs.models.workflows import Workflow, WorkflowEvent, WorkflowStep
@@ -35,6 +35,7 @@ __all__ = [
     "QueuedJob",
     "Schedule",
     "ScheduleState",
+    "StoredSchedule",
     "Worker",
     "Workflow",
     "WorkflowEvent",

@@ -20,4 +20,4 @@ class Schedule(ScheduleState):
         verbose_name = _("schedule")
         verbose_name_plural = _("schedules")
         default_permissions = ("view",)
-        permissions = [("run_schedule", "Can run schedule now")]
+        permissions = [("run_schedule", "Can run schedule now"), ("pause_schedule", "Can pause and resume schedule")]

@@ -3,8 +3,7 @@
 from functools import partial
 
 from django_jobs.conf import get_settings
-from django_jobs.features.schedules.declaring import declared
-from django_jobs.features.schedules.scheduler import Scheduler
+from django_jobs.features.schedules.scheduler import scheduler_tick
 from django_jobs.metrics.recorder import FLUSH_EVERY, Recorder
 from django_jobs.operations import recent
 from django_jobs.operations.long_waits import UnservedWatch, WaitWatch
@@ -18,8 +17,8 @@ from django_jobs.worker.supervisor import work
 def run_worker(config: WorkerConfig, output: Output, *, owns_process: bool) -> None:
     observers: list[Observer] = []
     tasks = [MaintenanceTask("prune the recent history", 60, recent.prune)]
-    if declared:
-        tasks.append(MaintenanceTask("dispatch scheduled jobs", 0.5, Scheduler().tick, runs_user_code=True))
+    if tick := scheduler_tick():
+        tasks.append(MaintenanceTask("dispatch scheduled jobs", 0.5, tick, runs_user_code=True))
     if get_settings().metrics:
         recorder = Recorder(config.connection)
         last_flush = partial(recorder.flush, is_last=True)

@@ -5,23 +5,19 @@ from functools import partial
 from heapq import merge
 from itertools import islice, repeat
 
-from django_jobs import parsing
 from django_jobs.db.access import transact
-from django_jobs.exceptions import InvalidSchedule
+from django_jobs.features.schedules.controls import plan_named
 from django_jobs.features.schedules.declaring import Plan, declared
-from django_jobs.features.schedules.runs import create_states, start_run, states_of
+from django_jobs.features.schedules.runs import start_run, state_of
+from django_jobs.features.schedules.stored import plan_of, schedulable_jobs
+from django_jobs.models import StoredSchedule
 
 MOST_SLOTS = 2000
 
 
 def slots_between(start: int, end: int, wanted: bool | Collection[str]) -> list[tuple[int, Plan]]:
     """Return the time and the plan of each run between `start` and `end`, in order of time."""
-    names = [each.name for each in declared]
-    chosen = names * wanted if isinstance(wanted, bool) else [wanted] if isinstance(wanted, str) else wanted
-    for name in set(chosen) - set(names):
-        raise InvalidSchedule(f"No schedule is named {name!r}. {parsing.suggestion(name, names) if names else ''}")
-    plans = [each.plan() for each in declared if each.name in chosen]
-    streams = [zip(plan.timing.between(start, end), repeat(plan)) for plan in plans]
+    streams = [zip(plan.timing.between(start, end), repeat(plan)) for plan in _plans(wanted)]
     slots = list(islice(merge(*streams, key=lambda slot: slot[0]), MOST_SLOTS + 1))
     if len(slots) > MOST_SLOTS:
         raise AssertionError(
@@ -31,6 +27,17 @@ def slots_between(start: int, end: int, wanted: bool | Collection[str]) -> list[
     return slots
 
 
+def _plans(wanted: bool | Collection[str]) -> list[Plan]:
+    if wanted is True:
+        stored = StoredSchedule.objects.filter(enabled=True).order_by("name") if schedulable_jobs() else ()
+        return [*(each.plan() for each in declared), *map(plan_of, stored)]
+    return list(map(plan_named, [wanted] if isinstance(wanted, str) else dict.fromkeys(wanted or ())))
+
+
 def dispatch_slot(plan: Plan, slot: int) -> None:
-    create_states([plan], slot)
-    transact(partial(start_run, plan, states_of([plan])[plan.name].key, slot))
+    # A job that ran on the way may have paused or deleted the schedule.
+    if plan.row and not StoredSchedule.objects.filter(id=plan.row.id, enabled=True).exists():
+        return
+    state = state_of(plan, slot)
+    if not state.paused_at and not plan.declines(slot):
+        transact(partial(start_run, plan, state.key, slot))

@@ -138,6 +138,8 @@ def test_a_schedule_shows_its_times_and_runs_now(db):
         ("workflow/send/", "send_workflow_event"),
         ("hold/clear/", "delete_hold"),
         ("schedule/run/", "run_schedule"),
+        ("schedule/pause/", "pause_schedule"),
+        ("schedule/resume/", "pause_schedule"),
     ],
 )
 def test_an_action_needs_its_own_permission_a_post_and_a_csrf_token(db, path, permission):

@@ -1,5 +1,6 @@
 """Schedulers on real databases, with the time given by the test."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -19,7 +20,8 @@ from django_jobs.execution.runner import Runner
 from django_jobs.features.schedules.declaring import declared
 from django_jobs.features.schedules.scheduler import Scheduler
 from django_jobs.features.schedules.timing import as_slot
-from django_jobs.models import FailedJob, QueuedJob
+from django_jobs.lifecycle.pruning import prune_some
+from django_jobs.models import Batch, FailedJob, JobRecord, QueuedJob, ScheduleState
 from django_jobs.signals import job_dispatched
 from tests.sample.jobs.outcomes import TenantCarrier
 from tests.sample.jobs.scheduled import fails, renamed, stumbles, tick
@@ -254,3 +256,67 @@ def test_a_run_that_was_cleared_or_whose_failure_was_deleted_does_not_show_as_fi
     project.drain()
     call_command("queue_flush", "--no-input", verbosity=0)
     assert list_schedules()[0].last_status == "failed"
+
+
+@on_sqlite
+def test_when_gets_the_local_time_of_the_slot_and_its_skips_are_logged(project, caplog):
+    look = worker_with(cron="0 * * * *", tz="Asia/Tokyo", when=lambda at: at.hour == 22)
+    look(NOON - 1, NOON, NOON + HOUR)
+    assert queued_slots() == [NOON + HOUR]
+    assert "2027-01-01 12:00:00 UTC, since its when= function returned false" in caplog.text
+
+
+@on_sqlite
+def test_a_slot_stays_due_while_when_raises(project, caplog):
+    answers = []
+    look = worker_with(cron="0 * * * *", when=lambda: answers[0])
+    look(NOON - 1, NOON)
+    assert "Could not dispatch the schedule" in caplog.text
+    answers.append(True)
+    look(NOON + MINUTE)
+    assert queued_slots() == [NOON]
+
+
+@pytest.mark.parametrize("when", [False, lambda one, two: True, asyncio.sleep])
+def test_when_must_be_a_plain_function(when):
+    with pytest.raises(InvalidSchedule, match="when must be a function"):
+        schedule(tick, every=60, when=when).plan()
+
+
+@on_databases
+def test_a_paused_schedule_skips_its_slots_until_it_is_resumed(project, caplog, capsys):
+    plans, scheduler = [schedule(tick, every=3600, name="hourly").plan()], Scheduler()
+    call_command("schedule_pause", "hourly")
+    call_command("schedule_list")
+    assert capsys.readouterr().out.rstrip().endswith("paused")
+    first = ScheduleState.objects.get().next_at
+    scheduler.look(plans, first)
+    assert "since it is paused" in caplog.text
+    call_command("schedule_resume", "hourly")
+    scheduler.look(plans, first + HOUR)
+    assert queued_slots() == [first + HOUR]
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("work", "status"),
+    [
+        (lambda: tick, "finished"),
+        (lambda: fails, "failed"),
+        (lambda: chain(tick.job(), tick.job()), "finished"),
+        (lambda: chain(fails.job(), tick.job()), "failed"),
+        (lambda: batch([tick.job()], then=fails.job()), "failed"),
+    ],
+)
+def test_the_status_of_a_run_outlives_its_record(project, journal, work, status):
+    schedule(work(), every=86400, name="daily")
+    run_now("daily")
+    run_due(project)
+    assert list_schedules()[0].last_status == status
+    call_command("queue_flush", "--no-input", verbosity=0)
+    JobRecord.objects.filter(batch_id="").update(prune_at=0)
+    Batch.objects.update(prune_at=0)
+    while prune_some():
+        pass
+    assert not JobRecord.objects.exists()
+    assert list_schedules()[0].last_status == status

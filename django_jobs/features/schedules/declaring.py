@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime, tzinfo
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from zoneinfo import ZoneInfo
 
+from asgiref.sync import iscoroutinefunction
 from django.apps import apps
 from django.utils import timezone
 
@@ -25,8 +26,14 @@ from django_jobs.drivers import get_driver, stand_ins
 from django_jobs.exceptions import InvalidJob, InvalidSchedule
 from django_jobs.features.schedules.commands import command_job, require_command, words_of
 from django_jobs.features.schedules.timing import Cron, Interval, Timing, as_datetime, as_slot
+from django_jobs.introspection import signature_of
+
+if TYPE_CHECKING:
+    from django_jobs.models import StoredSchedule
 
 logger = logging.getLogger("django_jobs")
+
+CATCH_UP = 3600
 
 declared: list[Schedule] = []
 
@@ -43,6 +50,15 @@ class Plan(NamedTuple):
     catch_up: float
     overlap: bool
     runs_inline: bool
+    when: Callable[[datetime], object] | None = None
+    row: StoredSchedule | None = None
+
+    def declines(self, slot: int) -> bool:
+        """Whether the schedule's when= skips this slot."""
+        if self.when is None:
+            return False
+        with timezone.override(self.zone):
+            return not self.when(as_datetime(slot).astimezone(self.zone))
 
 
 class Schedule:
@@ -95,7 +111,7 @@ class Schedule:
             raise ValueError("give either cron= or every=.")
         if rivals := [other.origin for other in declared if other is not self and other.name == self.name]:
             raise ValueError(f"the schedule at {rivals[0]} has the same name. Give each its own name=.")
-        zone, options = _zone(given["tz"]), parse_options(self._options, "schedule()")
+        zone, options = zone_of(given["tz"]), parse_options(self._options, "schedule()")
         if isinstance(work, BoundJob):
             work, options = work.with_options(options), {}
         runs_inline = False
@@ -113,6 +129,7 @@ class Schedule:
             catch_up=math.inf if given["catch_up"] is None else _parsed("catch_up", parsing.seconds, given["catch_up"]),
             overlap=_parsed("overlap", parsing.flag, given["overlap"]),
             runs_inline=runs_inline,
+            when=_condition(given.get("when")),
         )
 
     def slots_between(self, start: datetime, end: datetime) -> list[datetime]:
@@ -132,7 +149,19 @@ def _parsed(name: str, parse: Any, value: object) -> Any:
         raise ValueError(f"{name} must be {expected}, not {value!r}.") from None
 
 
-def _zone(given: Any) -> tzinfo:
+def _condition(when: Any) -> Callable[[datetime], object] | None:
+    """Return a function of the slot's time. The given function gets that time only if it has a parameter for it."""
+    if when is None:
+        return None
+    if callable(when) and not iscoroutinefunction(when):
+        for arguments in ((), (None,)):
+            with suppress(TypeError):
+                signature_of(when).bind(*arguments)
+                return when if arguments else lambda slot: when()
+    raise ValueError("when must be a function that is not async, and takes the slot's time or nothing.")
+
+
+def zone_of(given: Any) -> tzinfo:
     if given is None or isinstance(given, tzinfo):
         return given or timezone.get_default_timezone()
     try:
@@ -149,13 +178,14 @@ def schedule(
     every: Duration | None = None,
     tz: str | tzinfo | None = None,
     name: str | None = None,
-    catch_up: Duration | None = 3600,
+    catch_up: Duration | None = CATCH_UP,
     overlap: bool = False,
+    when: Callable[[], object] | Callable[[datetime], object] | None = None,
     **options: Unpack[Options],
 ) -> Schedule:
     """Have the workers dispatch a job, a chain, a batch or a management command at set times. Call it in jobs.py."""
     caller: Any = inspect.currentframe().f_back  # type: ignore[union-attr]
-    given = {"cron": cron, "every": every, "tz": tz, "catch_up": catch_up, "overlap": overlap}
+    given = {"cron": cron, "every": every, "tz": tz, "catch_up": catch_up, "overlap": overlap, "when": when}
     declared.append(Schedule(job, name, given, options, f"{caller.f_globals.get('__name__')}:{caller.f_lineno}"))
     if apps.ready and not stand_ins:
         logger.warning(

@@ -1,39 +1,56 @@
 """Dispatches the schedules that are due. Every worker does this, and a compare-and-set gives each slot to one."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from time import monotonic
 
+from django.db import connections
 from django.db.models import QuerySet
 
 from django_jobs.conf import get_settings
 from django_jobs.db.access import transact, translate_errors
 from django_jobs.exceptions import InvalidSchedule, NotMigrated, StoreUnavailable
+from django_jobs.features.schedules import slots
 from django_jobs.features.schedules.declaring import Plan, declared
 from django_jobs.features.schedules.runs import create_states, digest, start_run, states_of
-from django_jobs.features.schedules.timing import as_datetime
+from django_jobs.features.schedules.slots import ON_TIME, Skipped
+from django_jobs.features.schedules.stored import schedulable_jobs
+from django_jobs.features.schedules.stored_scheduler import StoredScheduler
 from django_jobs.models import ScheduleState
 
 logger = logging.getLogger("django_jobs.worker")
 
-ON_TIME = 10_000  # A slot counts as missed once it is this many milliseconds late.
 _SHORTEST_TERM = 6
 _KEEP_CONNECTION_FOR = 1500
 _FORMER_TIMINGS_KEPT = 20
 
 
-def due_slot(plan: Plan, done_until: int, now: int) -> int | None:
-    """Return the slot to dispatch now, if any. Of several missed slots, only the latest within catch_up runs."""
-    slot = plan.timing.next_after(done_until)
-    if slot is None or slot > now:
-        return None
-    if now - slot <= ON_TIME:
-        return slot
-    return plan.timing.latest(int(max(done_until, now - max(plan.catch_up * 1000, ON_TIME) - 1)), now)
+def scheduler_tick() -> Callable[[], bool] | None:
+    """Return the function that a worker calls to dispatch what is due, or None if the project can have no schedule."""
+    ticks = [Scheduler().tick] if declared else []
+    if schedulable_jobs():
+        ticks.append(StoredScheduler().tick)
+
+    def tick_all() -> bool:
+        try:
+            return True in [tick() for tick in ticks]
+        finally:
+            _close_other_databases()
+
+    return tick_all if ticks else None
+
+
+def _close_other_databases() -> None:
+    """Close the connections that the project's code opened in this thread, before they go stale."""
+    for connection in connections.all(initialized_only=True):
+        if connection.alias != get_settings().database:
+            connection.close()
 
 
 class Scheduler:
+    """Dispatches the declared schedules."""
+
     def __init__(self) -> None:
         self._plans: list[Plan] | None = None
         self._look_at = 0.0
@@ -88,24 +105,28 @@ class Scheduler:
     def _serve(self, plan: Plan, state: ScheduleState, now: int) -> int | None:
         if not _is_in_force(plan, state):
             return now if self._take_over(plan, state, now) else None
-        next_at = plan.timing.next_after(state.done_until)
-        if next_at is None or next_at > now:
+        slot, done_until, next_at, missed = slots.advance(plan, state.done_until, now)
+        if done_until == state.done_until:
             return next_at
-        slot = due_slot(plan, state.done_until, now)
-        done_until = slot or now
-        next_at = plan.timing.next_after(done_until)
+        # The condition is called before the transaction, because it may be slow.
+        veto = (
+            "it is paused"
+            if state.paused_at
+            else "its when= function returned false"
+            if slot and plan.declines(slot)
+            else ""
+        )
 
-        def claim() -> str | None:
-            """Claim the slot and dispatch its run. If this worker skips the run, return the reason."""
+        def claim() -> list[Skipped]:
+            """Claim the slot and dispatch its run. Return the slots that this worker skips."""
             if not _unchanged(state).update(done_until=done_until, next_at=next_at):
-                return None
-            if slot is None:
-                return "no worker was up within its catch_up"
-            return None if start_run(plan, state.key, slot) else "its last run has not ended"
+                return []
+            if slot and (reason := veto or start_run(plan, state.key, slot).skipped):
+                return [*missed, Skipped(plan.name, slot, reason)]
+            return missed
 
-        if reason := transact(claim):
-            when = f"{as_datetime(done_until):%Y-%m-%d %H:%M:%S}"
-            logger.warning("The schedule %r skips what was due by %s UTC, since %s.", plan.name, when, reason)
+        for skipped in transact(claim):
+            skipped.log()
         return next_at
 
     def _take_over(self, plan: Plan, state: ScheduleState, now: int) -> bool:
@@ -120,10 +141,7 @@ class Scheduler:
             if now - state.seen_at < self._term:
                 return False
             done_until = max(self._began_at or now, now - self._term)  # Keep the slots that passed meanwhile.
-        # If the next slot belongs to both timings, the change must not skip it.
-        if state.next_at is not None and plan.timing.next_after(state.next_at - 1) == state.next_at:
-            done_until = min(done_until, state.next_at - 1)
-        done_until = max(done_until, state.done_until)
+        done_until = slots.start_of(plan.timing, state, done_until)
         changes = {
             "timing": timing,
             "former_timings": " ".join([state.timing, *former][:_FORMER_TIMINGS_KEPT]),
@@ -131,18 +149,17 @@ class Scheduler:
             "done_until": done_until,
             "next_at": plan.timing.next_after(done_until),
         }
-        transact(partial(_unchanged(state).update, **changes))
+        if transact(lambda: _unchanged(state).update(**changes)):
+            for skipped in slots.dropped_by_change(plan, state, done_until):
+                skipped.log()
         return True
 
 
 def _rewound(plan: Plan, state: ScheduleState, now: int) -> dict[str, int | None]:
     """Return the changes that a schedule needs if the database's clock was set back, or else nothing."""
     changes: dict[str, int | None] = {"seen_at": now} if state.seen_at > now + ON_TIME else {}
-    # If the clock went back by less than one period, wait for it, so that a daily job does not run twice.
-    if state.done_until > now + ON_TIME and _is_in_force(plan, state):
-        repeated = list(islice(plan.timing.between(now, state.done_until), 2))
-        if len(repeated) == 2:
-            changes |= {"done_until": now, "next_at": repeated[0]}
+    if slots.is_ahead_of_clock(plan.timing, state.done_until, now) and _is_in_force(plan, state):
+        changes |= {"done_until": now, "next_at": plan.timing.next_after(now)}
     return changes
 
 
@@ -153,7 +170,7 @@ def _rewind(schedules: list[tuple[Plan, ScheduleState]], now: int) -> None:
             continue
         updated: int = transact(partial(_unchanged(state).update, **changes))
         if updated and "done_until" in changes:
-            logger.warning("The database's clock was set back. The schedule %r goes on from the new time.", plan.name)
+            slots.log_rewind(plan.name)
 
 
 def _is_in_force(plan: Plan, state: ScheduleState) -> bool:
@@ -161,7 +178,8 @@ def _is_in_force(plan: Plan, state: ScheduleState) -> bool:
 
 
 def _unchanged(state: ScheduleState) -> QuerySet[ScheduleState]:
-    return ScheduleState.objects.filter(key=state.key, timing=state.timing, done_until=state.done_until)
+    row = ScheduleState.objects.filter(key=state.key)
+    return row.filter(timing=state.timing, done_until=state.done_until, paused_at=state.paused_at)
 
 
 def _workable_plans() -> list[Plan]:

@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from itertools import count, takewhile
 
 from django_jobs import parsing
@@ -61,20 +62,20 @@ class Interval(Timing):
 
     def __init__(self, every: object) -> None:
         try:
-            self._length = round(parsing.seconds(every) * 1000)
+            self.length = round(parsing.seconds(every) * 1000)
         except ValueError:
-            self._length = 0
-        if self._length < 1000:
+            self.length = 0
+        if self.length < 1000:
             raise ValueError(f"every must be a number of seconds or a timedelta, of 1 second or more, not {every!r}.")
-        self.identity = str(self._length)
+        self.identity = str(self.length)
 
     @property
     def words(self) -> str:
-        unit, size = next((each for each in _UNITS if not self._length % each[1]), _UNITS[-1])
-        return f"Every {unit}" if self._length == size else f"Every {self._length / size:.12g} {unit}s"
+        unit, size = next((each for each in _UNITS if not self.length % each[1]), _UNITS[-1])
+        return f"Every {unit}" if self.length == size else f"Every {self.length / size:.12g} {unit}s"
 
     def after(self, start: int) -> Iterator[int]:
-        return count(start - start % self._length + self._length, self._length)
+        return count(start - start % self.length + self.length, self.length)
 
 
 class Cron(Timing):
@@ -92,12 +93,17 @@ class Cron(Timing):
         self._line, self._zone = " ".join("*" if field == "?" else field for field in fields), zone
         self._simulate = CronSim
         self.identity = f"{self._line} {zone}"
+        # The stored schedules that share a timing ask for the same slots, and cronsim parses the line each time.
+        self._next_after = lru_cache(maxsize=4)(super().next_after)
         try:
             CronSim(self._line, _EPOCH)
         except CronSimError as error:
             raise ValueError(
                 f"cron={line!r} is not a cron line: {error}. For example, '0 9 * * *' runs every day at 09:00."
             ) from None
+
+    def next_after(self, start: int) -> int | None:
+        return self._next_after(start)
 
     @property
     def words(self) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from django_jobs.features.schedules.overview import list_schedules
+from django_jobs.features.schedules.overview import ScheduleSummary, list_schedules
 from django_jobs.management.base import OperatorCommand
 from django_jobs.management.terminal import table
 
@@ -23,10 +23,18 @@ class Command(OperatorCommand):
         if options["json"]:
             self.stdout.write(json.dumps(list(map(asdict, found)), default=datetime.isoformat))
         elif found:
-            rows = [(s.name, s.words, _shown(s.last_run), s.last_status, _shown(s.next_run)) for s in found]
+            rows = [(s.name, s.words, _shown(s.last_run), s.last_status, _next(s)) for s in found]
             self.say(table([_HEADING, *rows]))
+            for problem in filter(None, (each.problem for each in found)):
+                self.say(problem)
         else:
             self.say("Nothing is scheduled. Call schedule(...) in an app's jobs.py.")
+
+
+def _next(summary: ScheduleSummary) -> str | None:
+    if summary.problem or summary.is_paused:
+        return "cannot run" if summary.problem else "paused"
+    return f"{_shown(summary.next_run)} (overdue)" if summary.is_overdue else _shown(summary.next_run)
 
 
 def _shown(moment: datetime | None) -> str | None:

@@ -1,0 +1,101 @@
+"""Converts a stored schedule's arguments between JSON and the types that its job's parameters are annotated with."""
+
+import json
+import sys
+from contextlib import suppress
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from functools import cache
+from pathlib import PurePath
+from types import SimpleNamespace, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+from uuid import UUID
+
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.db import router
+from django.db.models import Model
+
+from django_jobs.core.definition import VARIADIC, Arguments, Definition
+from django_jobs.core.envelope import UNSTORABLE
+
+_FROM_TEXT = (UUID, Decimal, PurePath)
+
+
+def from_json(definition: Definition, stored: Any) -> Arguments:
+    """Return the values for the job, or raise ValueError. Its message has no value, because it may be logged."""
+    if not isinstance(stored, dict):
+        raise ValueError('Give the arguments by name, as in {"customer": 7}.')
+    kinds = _annotated_classes(definition)
+    return {name: _converted(name, value, kinds.get(name, ())) for name, value in stored.items()}
+
+
+def to_json(definition: Definition, given: Any) -> Any:
+    """Return the arguments as they are stored. Raise ValueError if one would not reach the job as it was given."""
+    if not isinstance(given, dict):
+        return given
+    stored = {}
+    for name, value in given.items():
+        try:
+            text = json.dumps(value, default=_plain, allow_nan=False, ensure_ascii=False)
+        except (TypeError, ValueError, RecursionError):
+            text = None
+        if text is not None and (UNSTORABLE.search(text) or "\\u0000" in text.replace("\\\\", "")):
+            raise ValueError(f"{name!r} has a character that a database cannot store.")
+        stored[name] = json.loads(text or "null")
+        kinds = _annotated_classes(definition).get(name, ())
+        if text is None or (stored[name] != value and _converted(name, stored[name], kinds) != value):
+            raise ValueError(
+                f"{name!r} is of type {type(value).__name__}, and would not arrive as it is. Pass JSON values. For "
+                "a model, a UUID, a Decimal, a date, a path or an enum, annotate the job's parameter with its class."
+            )
+    return stored
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Model) and not value._state.adding:
+        return value.pk
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, (date, time, *_FROM_TEXT)):
+        return str(value)
+    raise TypeError
+
+
+def _converted(name: str, value: Any, kinds: tuple[type, ...]) -> Any:
+    if not kinds or value is None or isinstance(value, kinds) or (float in kinds and isinstance(value, int)):
+        return value
+    for kind in kinds:
+        try:
+            if issubclass(kind, Model):
+                return kind._base_manager.using(router.db_for_write(kind)).get(pk=kind._meta.pk.to_python(value))
+            if issubclass(kind, date | time):
+                return kind.fromisoformat(value)
+            if issubclass(kind, Enum):
+                return kind(value)
+            if issubclass(kind, _FROM_TEXT) and isinstance(value, str | int | float):
+                return kind(str(value))
+        except ObjectDoesNotExist:
+            raise ValueError(f"No {kind.__name__} has the primary key in {name!r}.") from None
+        except (ValueError, TypeError, AttributeError, ArithmeticError, ValidationError):
+            continue
+    expected = " or ".join("None" if kind is type(None) else kind.__name__ for kind in kinds)
+    raise ValueError(f"{name!r} must be of type {expected}, and this {type(value).__name__} cannot be read as that.")
+
+
+@cache
+def _annotated_classes(definition: Definition) -> dict[str, tuple[type, ...]]:
+    """Return the classes that each parameter accepts. A parameter that may accept anything is left out."""
+    found = {}
+    names = vars(sys.modules[definition.target.__module__]) if definition.target.__module__ in sys.modules else {}
+    for name, parameter in definition.signature.parameters.items():
+        if parameter.annotation is parameter.empty or parameter.kind in VARIADIC:
+            continue
+        # An annotation may name what is imported only for type checkers, or be one that isinstance() refuses.
+        with suppress(NameError, AttributeError, TypeError, SyntaxError):
+            hint = get_type_hints(SimpleNamespace(__annotations__={name: parameter.annotation}), names)[name]
+            members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+            kinds = tuple(get_origin(member) or member for member in members)
+            isinstance(object(), kinds)
+            found[name] = kinds
+    return found
