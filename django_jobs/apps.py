@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobs.checks import check_database_version, check_mailers, check_settings
 from django_jobs.conf import get_settings, get_startup_settings
+from django_jobs.contrib.unbridged_celery import check_celery_tasks
 from django_jobs.core import registry
 from django_jobs.core.error_reports import protect_error_mails
 from django_jobs.core.logs import watch_log_records
@@ -41,6 +42,7 @@ class DjangoJobsConfig(AppConfig):
     def ready(self) -> None:
         checks.register(check_settings, "django_jobs")
         checks.register(check_mailers, "django_jobs")
+        checks.register(check_celery_tasks, "django_jobs")
         checks.register(check_database_version, checks.Tags.database)
         hide_own_statements()
         protect_error_mails()

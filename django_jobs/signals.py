@@ -13,7 +13,7 @@ job_discarded = Signal()  # attempt, reason
 worker_started = Signal()  # connection, queues
 worker_stopping = Signal()  # reason
 worker_stopped = Signal()  # reason
-executor_started = Signal()
+executor_started = Signal()  # threads
 executor_stopping = Signal()
 
 queue_wait_exceeded = Signal()  # connection, queue, wait, threshold

@@ -27,6 +27,8 @@ class JobPattern:
         self.options = parse_options(options, "The assertion")
         if all(hasattr(expected, name) for name in ("enqueue", "module_path", "func")):  # A django.tasks Task.
             expected = expected.func
+        if hasattr(expected, "request_stack"):  # A Celery task.
+            expected = expected.name
         meta = getattr(expected, "_meta", None)
         if isinstance(expected, str):
             try:

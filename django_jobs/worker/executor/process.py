@@ -41,7 +41,7 @@ def serve(
     control = Channel(sockets[0], blocking=True)
     threads: dict[int, WorkerThread] = {}
     threading.Thread(target=_deliver_interrupts, args=(control, threads), name="jobs-control", daemon=True).start()
-    signals.executor_started.send_robust(None)
+    signals.executor_started.send_robust(None, threads=config.threads)
     gc.freeze()  # Otherwise each full garbage collection would scan the whole project.
     process = ProcessState()
     # Start no job until every thread exists. If one cannot start, the process dies and the job would be blamed.

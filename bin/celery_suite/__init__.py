@@ -1,0 +1,1 @@
+"""What bin/celery-suite runs."""

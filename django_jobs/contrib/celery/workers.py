@@ -1,0 +1,39 @@
+"""Makes an executor act as a process of Celery's pool, and keeps `celery worker` from starting."""
+
+import os
+from typing import Any
+
+from celery import signals as celery_signals
+from celery._state import _set_task_join_will_block
+
+from django_jobs import signals
+from django_jobs.contrib.celery import interrupting, running
+from django_jobs.contrib.celery.project import URL, get_app
+
+
+def connect() -> None:
+    signals.executor_started.connect(_start)
+    signals.executor_stopping.connect(_stop)
+    celery_signals.worker_init.connect(_refuse_celery_worker)
+
+
+def _start(threads: int, **kwargs: Any) -> None:
+    running.prepare()
+    interrupting.start()
+    # Celery refuses result.get() in a task, since it can deadlock. That flag is global, so its thread pool does not.
+    _set_task_join_will_block(threads == 1)
+    get_app().loader.init_worker()
+    get_app().loader.init_worker_process()
+    celery_signals.worker_process_init.send(sender=None)
+
+
+def _stop(**kwargs: Any) -> None:
+    celery_signals.worker_process_shutdown.send(sender=None, pid=os.getpid(), exitcode=0)
+
+
+def _refuse_celery_worker(sender: Any, **kwargs: Any) -> None:
+    if str(sender.app.conf.broker_read_url).startswith(URL):
+        raise SystemExit(  # Celery would log any other exception, and go on.
+            f"`celery worker` cannot read from {URL}. Run `manage.py queue_work` instead. "
+            "To drain the old broker, use `celery --broker OLD_URL worker`."
+        )

@@ -1,0 +1,3 @@
+from tests.celery_bridge.shop.celery import app
+
+__all__ = ["app"]
