@@ -171,11 +171,13 @@ def _normalized(value: dict[str, Any]) -> Any:
             return {"$": ["set", sorted(map(_canonical, items))]}
         case ["dict", keys, values]:
             return {"$": ["dict", sorted(map(_canonical, zip(keys, values, strict=True)))]}
-        case ["enum" | "flag" | "dataclass" as tag, reference, content]:
+        case ["enum" | "flag" | "dataclass" | "namedtuple" | "registered" | "secret" as tag, reference, content]:
             return {"$": [tag, reference.rpartition(":")[0], content]}  # Without the signature, which can change.
+        case ["pydantic", reference, fields, extra, private, *_]:  # The parts that pydantic's == compares.
+            return {"$": ["pydantic", reference.rpartition(":")[0], fields, extra or None, private]}
         case ["model", label, key, alias]:
             return {"$": ["model", base_model(apps.get_model(label))._meta.label_lower, key, alias]}
-        case ["uuid" | "safe", text]:  # Callers pass a primary key both as a UUID and as text.
+        case ["uuid" | "safe", text] | ["path", _, text]:  # Callers pass a UUID or a path as text too.
             return text
         case ["decimal", text]:
             return {"$": ["decimal", str(Decimal(text).normalize(_EXACT))]}

@@ -170,25 +170,31 @@ def _items(values: list[Any]) -> str:
     )
 
 
-def _dict(keys: Iterable[Any], values: Iterable[Any]) -> str:
+def _members(keys: Iterable[Any], values: Iterable[Any], name_of: Callable[[Any], str], separator: str) -> str:
     pairs = list(zip(keys, values, strict=True))
     is_secret_header = any(key in ("name", "Name") and _is_secret_name(value) for key, value in pairs)
 
     def entry(key: Any, value: Any) -> str:
-        name = _show(key)
+        name = name_of(key)
         is_rest = isinstance(key, str) and _TASK_REST_ARGUMENT.match(key)
         is_masked = is_rest or _is_secret_name(key) or (is_secret_header and key in ("value", "Value"))
-        return f"{name}: {MASK if is_masked else _named(name, value)}"
+        return f"{name}{separator}{MASK if is_masked else _named(name, value)}"
 
-    return "{" + _join(entry(key, value) for key, value in pairs) + "}"
+    return _join(entry(key, value) for key, value in pairs)
+
+
+def _dict(keys: Iterable[Any], values: Iterable[Any]) -> str:
+    return "{" + _members(keys, values, _show, ": ") + "}"
 
 
 def _type_name(reference: str) -> str:
     return reference.split(":")[1]
 
 
-def _dataclass(reference: str, fields: dict[str, Any]) -> str:
-    return f"{_type_name(reference)}({_join(f'{name}={_named(name, value)}' for name, value in fields.items())})"
+def _instance(reference: str, fields: dict[str, Any], extra: Any = None, *not_shown: Any) -> str:
+    """Format a dataclass, a named tuple or a pydantic model. As in pydantic, private attributes are not shown."""
+    parts = [_members(fields.keys(), fields.values(), str, "="), f"**{_show(extra)}" if extra else ""]
+    return f"{_type_name(reference)}({', '.join(filter(None, parts))})"
 
 
 def _model(label: str, key: Any, alias: str) -> str:
@@ -225,6 +231,11 @@ _TAGS: dict[str, Callable[..., str]] = {
     "frozenset": lambda items: f"frozenset({{{_items(items)}}})",
     "dict": _dict,
     "model": _model,
-    "dataclass": _dataclass,
+    "path": lambda name, text: f"{name}({_text(text)})",
+    "dataclass": _instance,
+    "namedtuple": _instance,
+    "pydantic": _instance,
+    "registered": lambda reference, value: f"{_type_name(reference)}({_show(value)})",
+    "secret": lambda reference, value: f"{_type_name(reference)}({MASK})",
     "code": lambda reference: reference.rpartition(":")[0],
 }

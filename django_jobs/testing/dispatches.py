@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import reprlib
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from django.db.models import Model
 
 from django_jobs.core import clock
 from django_jobs.core.closures.calls import FUNCTION
+from django_jobs.core.codec.converters import Converter
+from django_jobs.core.codec.copying import copy_of
 from django_jobs.core.definition import Arguments, BoundJob
 from django_jobs.core.options import DEFAULTS, OptionValues, seconds_until
 
@@ -41,19 +42,24 @@ def options_text(options: OptionValues) -> str:
     return f" with {', '.join(f'{name}={shown(value)}' for name, value in options.items())}" if options else ""
 
 
-def _snapshot(value: Any) -> Any:
-    """Copy the value, so that later changes by the code under test do not affect assertions."""
-    if type(value) is dict:
-        return {key: _snapshot(item) for key, item in value.items()}
-    if type(value) in (list, tuple, set):
-        return type(value)(map(_snapshot, value))
-    if isinstance(value, Model):
-        return copy.copy(value)
-    if dataclasses.is_dataclass(type(value)):
-        value = copy.copy(value)
-        for name in (each.name for each in dataclasses.fields(value) if hasattr(value, each.name)):
-            object.__setattr__(value, name, _snapshot(getattr(value, name)))
-    return value
+class _Converted:
+    """Stands for an instance of a registered type in a comparison, because its class may have no usable ==."""
+
+    def __init__(self, value: Any, converter: Converter) -> None:
+        self.value, self.stored = value, comparable(converter.encode(value))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Converted):
+            return (other == self.value) is True  # For example, mock.ANY.
+        is_same_type = type(self.value) is type(other.value)
+        return is_same_type and (self.stored == other.stored or (self.value == other.value) is True)
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
+
+def comparable(value: Any) -> Any:
+    return copy_of(value, _Converted)
 
 
 class Dispatched:
@@ -62,12 +68,21 @@ class Dispatched:
     def __init__(self, job: BoundJob, job_id: str, connection: str, options: OptionValues) -> None:
         self.id = job_id
         self.name = job.name
-        self.arguments: Arguments = job.definition.with_defaults(_snapshot(job.arguments))
+        # A copy, so that later changes by the code under test do not affect assertions.
+        self.arguments: Arguments = job.definition.with_defaults(copy_of(job.arguments))
         self.connection = connection
         self.queue: str = options["queue"]
         self.options = {**options, "connection": connection}
         self.delay = seconds_until(options["delay"])
         self._at = clock.time()
+
+    @cached_property
+    def _comparable(self) -> Arguments:
+        return {name: comparable(value) for name, value in self.arguments.items()}
+
+    def has_arguments(self, expected: Arguments, ignored: set[str]) -> bool:
+        """`expected` must have passed through comparable()."""
+        return expected == {name: value for name, value in self._comparable.items() if name not in ignored}
 
     def has(self, option: str, expected: Any) -> bool:
         if option != "delay":

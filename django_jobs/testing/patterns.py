@@ -13,7 +13,7 @@ from django_jobs.core.options import OptionValues, parse_options
 from django_jobs.core.registry import definitions, find
 from django_jobs.exceptions import InvalidJob, UnknownJob
 from django_jobs.features.flows.declaring import Flow
-from django_jobs.testing.dispatches import Dispatched, DispatchedFlow, call_text, options_text
+from django_jobs.testing.dispatches import Dispatched, DispatchedFlow, call_text, comparable, options_text
 
 Record = Dispatched | DispatchedFlow
 
@@ -50,16 +50,14 @@ class JobPattern:
             self.name, self.arguments = job.name, job.definition.with_defaults(job.arguments)
             self.options = {**job.options, **self.options}
             self._unset = _fields_set_at_dispatch(expected)
-            self.arguments = self._comparable(self.arguments)
-
-    def _comparable(self, arguments: Arguments) -> Arguments:
-        return {name: value for name, value in arguments.items() if name not in self._unset}
+            self.arguments = {name: value for name, value in self.arguments.items() if name not in self._unset}
+        self._comparable = comparable(self.arguments)
 
     def matches(self, record: Record) -> bool:
         return (
             isinstance(record, Dispatched)
             and record.name == self.name
-            and (self.arguments is None or self.arguments == self._comparable(record.arguments))
+            and (self.arguments is None or record.has_arguments(self._comparable, self._unset))
             and all(record.has(name, value) for name, value in self.options.items())
         )
 

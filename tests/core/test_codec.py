@@ -5,25 +5,29 @@ import json
 import sys
 from collections import OrderedDict, namedtuple
 from datetime import datetime, tzinfo
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import pytest
 from django.contrib.auth.middleware import AuthenticationMiddleware
 from django.contrib.auth.models import AnonymousUser, User
+from django.core.files.base import ContentFile
 from django.db import models
 from django.utils import translation
 from django.utils.functional import SimpleLazyObject
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import SecretStr
 
 from django_jobs import dispatch_sync
 from django_jobs.core import codec
 from django_jobs.core.codec.encoding import Encoder
 from django_jobs.core.envelope import MAX_BYTES
+from django_jobs.core.limits import digest
 from django_jobs.exceptions import MissingModel, UnencodableArgument, UnknownJob, UnreadableEnvelope
 from django_jobs.models import FailedJob
 from tests.sample.factories import NoteFactory, UserFactory
 from tests.sample.jobs.arguments import EVERY_TYPE, Access, Colour, Parcel, ReadNotes, describe, echo
+from tests.sample.jobs.typed import Box, Pair, Wrapper
 from tests.sample.models import Note
 
 
@@ -64,20 +68,25 @@ def exactly(value):
         return type(value), [exactly(item) for item in value]
     if isinstance(value, set | frozenset):
         return type(value), sorted(repr(exactly(item)) for item in value)
-    return (Parcel, exactly(vars(value))) if isinstance(value, Parcel) else (type(value), repr(value))
+    if isinstance(value, Box):
+        return Box, exactly(value.__getstate__())
+    return type(value), exactly(vars(value)) if isinstance(value, Parcel | Wrapper | SecretStr) else repr(value)
 
 
 zones = st.none() | st.timezones()
 hashable = st.one_of(
     *(st.none(), st.booleans(), st.integers(), st.floats(), st.text(), st.binary(), st.uuids(), st.dates()),
     *(st.timedeltas(), st.datetimes(timezones=zones), st.times(timezones=zones), st.decimals(allow_nan=False)),
+    *(st.builds(kind, st.text("a./\\ é:")) for kind in (Path, PurePosixPath, PureWindowsPath)),
     st.sampled_from(["$", "\udc00", -(10**400), *Colour, Access(0), Access(3), Size.SMALL]),
 )
 values = st.recursive(
-    hashable | st.decimals(),
+    hashable | st.decimals() | st.builds(SecretStr, st.text()),
     lambda inner: st.one_of(
         *(st.lists(inner), st.tuples(inner, inner), st.builds(Parcel, inner), st.sets(hashable)),
         *(st.frozensets(hashable), st.dictionaries(hashable, inner), st.dictionaries(st.text("$a"), inner)),
+        *(st.builds(Pair, inner, inner), st.builds(Wrapper, inner), st.builds(Box, content=inner)),
+        st.dictionaries(st.text("$a", min_size=1), inner).map(Box.model_validate),
     ),
     max_leaves=8,
 )
@@ -86,6 +95,12 @@ values = st.recursive(
 @given(values)
 def test_a_value_arrives_with_its_value_and_type(value):
     assert exactly(round_trip(value)) == exactly(value)
+
+
+@given(values)
+def test_a_value_has_the_same_key_after_it_was_stored(value):
+    first, second = (codec.encode_named({"key": each}, "test") for each in (value, round_trip(value)))
+    assert digest(encoded=first) == digest(encoded=second)
 
 
 def test_a_dataclass_is_not_initialised_twice_and_may_have_cached_properties():
@@ -103,10 +118,10 @@ def with_extra_attribute():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (object, "of type object"),
-        (Path, "of type .*Path"),
+        (object, r"of type object.*register_type\(object, encode="),
+        (lambda: ContentFile(b""), "Save the file"),
         (lambda: print, "cannot be serialized"),
-        (lambda: iter([]), "cannot be serialized"),
+        (lambda: iter([]), r"list\(\)"),
         (OrderedDict, r"dict\(\)"),
         (lambda: namedtuple("Point", "x")(1), r"tuple\(\)"),
         (Note.objects.all, r"list\(queryset\)"),
@@ -211,7 +226,18 @@ def test_a_model_keeps_its_alias_and_is_read_from_the_primary(settings):
 
 @pytest.mark.parametrize("code", [False, True])
 @pytest.mark.parametrize("reference", ["this:s:x", "os:system:x", f"{__name__}:trap:x", f"{__name__}:trap.a:x"])
-@pytest.mark.parametrize("tag", [["code"], ["enum", "A"], ["flag", "true"], ["dataclass", {}]])
+@pytest.mark.parametrize(
+    "tag",
+    [
+        ["code"],
+        ["enum", "A"],
+        ["flag", "true"],
+        ["dataclass", {}],
+        ["namedtuple", {}],
+        ["registered", 1],
+        ["pydantic", {}, None, None, [], []],
+    ],
+)
 def test_an_unsigned_reference_imports_and_runs_nothing(tag, reference, code, monkeypatch):
     evaluated = []
     monkeypatch.setitem(globals(), "trap", SimpleLazyObject(lambda: evaluated.append(1)))

@@ -1,7 +1,7 @@
 import dataclasses
 import enum
 from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -9,19 +9,25 @@ from uuid import UUID
 
 from django.apps import apps
 from django.core.exceptions import ValidationError
-from django.db import DataError, connections
+from django.db import DatabaseError, DataError, InterfaceError, connections
 from django.db.models import Model
 from django.utils.module_loading import import_string
 from django.utils.safestring import SafeString
 
+from django_jobs.core.codec.converters import converter_for
+from django_jobs.core.codec.encoding import PATHS
+from django_jobs.core.codec.pydantic_types import build_model, family_of
 from django_jobs.core.codec.references import find_signed, find_type
 from django_jobs.core.codec.zones import zone_from_name
 from django_jobs.exceptions import MissingModel, UnknownJob, UnreadableEnvelope
+
+Default = Callable[[dict[str, Any]], Any]  # It gets the values of the earlier fields.
 
 _DAMAGE = (
     *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError),
     *(ValidationError, DataError),  # A primary key of the wrong type for its column.
     OSError,  # A time zone name that is a directory, or is too long for a file name.
+    NotImplementedError,  # A WindowsPath on another system.
 )
 
 
@@ -88,30 +94,90 @@ class Decoder:
         except model.DoesNotExist:  # type: ignore[attr-defined]
             raise MissingModel(model._meta.label) from None
 
-    def dataclass(self, reference: str, stored: dict[str, Any]) -> Any:
+    def _class(self, reference: str) -> Any:
         # In an option, the instance may be middleware that the worker calls, so its class needs a valid signature.
-        kind = find_signed(reference) if self.code else find_type(reference)
-        fields = {field.name: field for field in dataclasses.fields(kind)}
+        return find_signed(reference) if self.code else find_type(reference)
+
+    def _fields(self, kind: type, stored: dict[str, Any], defaults: Mapping[str, Default | None]) -> dict[str, Any]:
+        """Return the value of each field. `defaults` has every field, with None for one that is required."""
+        if unknown := [name for name in stored if name not in defaults]:
+            raise UnknownJob(f"The stored {kind.__name__} has a field {unknown[0]!r}, and the class has none.")
+        values: dict[str, Any] = {}
+        for name, default in defaults.items():
+            if name in stored:
+                values[name] = self.decode(stored[name])
+            elif default:
+                values[name] = default(values)
+            else:
+                raise UnknownJob(f"The stored {kind.__name__} lacks the field {name!r}. Give it a default.")
+        return values
+
+    def dataclass(self, reference: str, stored: dict[str, Any]) -> Any:
+        kind = self._class(reference)
+        defaults = {
+            field.name: default
+            for field in dataclasses.fields(kind)
+            if (default := _dataclass_default(field)) or field.init or field.name in stored
+        }
         # Skip __init__, because __post_init__ has already processed these field values.
         instance = object.__new__(kind)
-        for name in fields | stored:
-            field = fields.get(name)
-            if field is None:
-                raise UnknownJob(f"The stored {kind.__name__} has a field {name!r}, and the class has none.")
-            if name in stored:
-                object.__setattr__(instance, name, self.decode(stored[name]))
-            elif field.default_factory is not dataclasses.MISSING:
-                object.__setattr__(instance, name, field.default_factory())
-            elif field.default is not dataclasses.MISSING:
-                object.__setattr__(instance, name, field.default)
-            elif field.init:
-                raise UnknownJob(f"The stored {kind.__name__} lacks the field {name!r}. Give it a default.")
+        for name, value in self._fields(kind, stored, defaults).items():
+            object.__setattr__(instance, name, value)
         return instance
+
+    def named_tuple(self, reference: str, stored: dict[str, Any]) -> Any:
+        kind = self._class(reference)
+        defaults = dict.fromkeys(kind._fields) | {name: _always(each) for name, each in kind._field_defaults.items()}
+        return tuple.__new__(kind, self._fields(kind, stored, defaults).values())
+
+    def pydantic_model(
+        self, reference: str, stored: dict[str, Any], extra: Any, private: Any, given: list[str], parameters: list[Any]
+    ) -> Any:
+        if family_of(kind := self._class(reference)) != "model":
+            raise TypeError("not a pydantic model")
+        if parameters:
+            kind = kind[tuple(find_signed(each["$"][1]) for each in parameters)]
+        defaults = {name: _pydantic_default(field) for name, field in kind.model_fields.items()}
+        fields = self._fields(kind, stored, defaults)
+        return build_model(kind, fields, set(given), self.decode(extra), self.decode(private))
+
+    def converted(self, reference: str, stored: Any) -> Any:
+        kind = self._class(reference)
+        if not (converter := converter_for(kind)):
+            raise UnknownJob(
+                f"The job needs the type {kind.__name__}, which this process has not registered. "
+                "Call register_type() in an AppConfig.ready(), or in the module that defines the class."
+            )
+        value = self.decode(stored)
+        if not (self.rows or self.code):  # The value may lack its model instances, so decode() cannot be tried.
+            return None
+        try:
+            return converter.decode(value)
+        except (DatabaseError, InterfaceError):  # The job waits for a database that is down.
+            raise
+        except Exception as error:  # Its message is left out, because it may quote the argument.
+            raise UnreadableEnvelope(f"The decode function of {kind.__name__} raised {type(error).__name__}.") from None
 
     def signed_code(self, reference: str) -> Any:
         if not self.code:
             raise ValueError("code is not an argument")
         return find_signed(reference)
+
+
+def _always(value: Any) -> Default:
+    return lambda earlier: value
+
+
+def _dataclass_default(field: dataclasses.Field[Any]) -> Default | None:
+    if (factory := field.default_factory) is not dataclasses.MISSING:
+        return lambda earlier: factory()
+    return None if field.default is dataclasses.MISSING else _always(field.default)
+
+
+def _pydantic_default(field: Any) -> Default | None:
+    if field.is_required():
+        return None
+    return lambda earlier: field.get_default(call_default_factory=True, validated_data=earlier)
 
 
 def _model_class(label: str, alias: str) -> type[Model]:
@@ -154,6 +220,7 @@ _SCALARS: dict[str, Callable[..., Any]] = {
     "time": _clock_time(time),
     "date": date.fromisoformat,
     "timedelta": timedelta,
+    "path": lambda name, text: {kind.__name__: kind for kind in PATHS}[name](text),
     "enum": _enum,
     "flag": lambda reference, value: _enum_class(reference)(value),
     "anonymous": lambda: import_string("django.contrib.auth.models.AnonymousUser")(),
@@ -165,5 +232,9 @@ _COMPOUNDS: dict[str, Callable[..., Any]] = {
     "dict": lambda decoder, keys, values: dict(zip(decoder.decode(keys), decoder.decode(values), strict=True)),
     "model": Decoder.model,
     "dataclass": Decoder.dataclass,
+    "namedtuple": Decoder.named_tuple,
+    "pydantic": Decoder.pydantic_model,
+    "registered": Decoder.converted,
+    "secret": Decoder.converted,
     "code": Decoder.signed_code,
 }

@@ -6,25 +6,33 @@ import functools
 import math
 import re
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from io import IOBase
 from json import dumps
 from json.encoder import encode_basestring_ascii as quote
+from pathlib import PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
 from typing import Any
 from uuid import UUID
 
+from django.core.files import File
 from django.db import router
 from django.db.models import CompositePrimaryKey, Model, QuerySet
 from django.utils.functional import LazyObject, Promise, cached_property, empty
 from django.utils.safestring import SafeString
 
+from django_jobs.core.codec.converters import Converter, converter_for, holds_a_secret
+from django_jobs.core.codec.copying import copy_of, is_named_tuple
+from django_jobs.core.codec.pydantic_types import family_of, generic_parts
 from django_jobs.core.codec.references import reference_to
 from django_jobs.core.codec.zones import name_of_zone
 from django_jobs.core.envelope import MAX_BYTES
 from django_jobs.exceptions import UnencodableArgument
 
 MAX_DEPTH = 32
+PATHS = (PosixPath, WindowsPath, PurePosixPath, PureWindowsPath)
 TOO_LARGE = f"is larger than the limit of {MAX_BYTES >> 20} MiB a job. Store the data and pass its key"
 _LARGEST_PLAIN_INT = 10**300  # Python refuses to parse decimal numbers of many digits.
 _WORTH_REMEMBERING = 256
@@ -52,7 +60,9 @@ def encode_named(values: Mapping[str, Any], owner: str, noun: str = "argument", 
         try:
             members.append(f"{quote(name)}:{encoder.encode(value, 0)}")
         except Refusal as refusal:
-            raise UnencodableArgument(f"{owner}: the {noun} {name}{refusal.path} {refusal.problem}.") from None
+            raise UnencodableArgument(
+                f"{owner}: the {noun} {name}{refusal.path} {refusal.problem}."
+            ) from refusal.__cause__
     return f"{{{','.join(members)}}}"
 
 
@@ -114,6 +124,8 @@ class Encoder:
             if value._wrapped is empty:
                 value._setup()
             return self.encode(value._wrapped, depth - 1)
+        if converter := converter_for(kind):
+            return self._converted(value, converter, depth)
         if isinstance(value, Model):
             return self._model(value, depth)
         if isinstance(value, Promise):
@@ -123,7 +135,13 @@ class Encoder:
         if isinstance(value, enum.Enum):
             return _tag("enum", _type_reference(kind), quote(value.name))
         if dataclasses.is_dataclass(kind):
-            return _tag("dataclass", _type_reference(kind), self._object(_fields(value), depth, "."))
+            return _tag("dataclass", _type_reference(kind), self._object(_dataclass_fields(value), depth, "."))
+        if kind in PATHS:
+            return _tag("path", quote(kind.__name__), _text(str(value)))
+        if is_named_tuple(kind):
+            return self._named_tuple(value, depth)
+        if family_of(kind) == "model":
+            return self._pydantic_model(value, depth)
         if (kind.__module__, kind.__name__) == ("django.contrib.auth.models", "AnonymousUser"):
             return _tag("anonymous")
         if self.code:
@@ -131,6 +149,51 @@ class Encoder:
                 return _tag("code", quote(reference))
             raise Refusal("cannot be imported by a worker. Define it at a module's top level, or set it on the job")
         raise Refusal(f"is of type {kind.__name__}, which cannot be serialized. {_advice(value)}")
+
+    def _converted(self, value: Any, converter: Converter, depth: int) -> str:
+        kind = type(value)
+        try:
+            text = self.encode(converter.encode(value), depth)
+            arrives = copy_of(value)
+            # Neither an array's comparison nor a NaN's tells anything, and some classes compare only by identity.
+            is_comparable = any("__eq__" in vars(base) for base in kind.__mro__[:-1]) and (value == value) is True
+            is_changed = type(arrives) is not kind or (is_comparable and (arrives == value) is False)
+        except Refusal as refusal:
+            refusal.path = f".encode(){refusal.path}"
+            raise
+        except Exception as error:
+            raise Refusal(
+                f"is of type {kind.__name__}, whose encode or decode raised {type(error).__name__}"
+            ) from error
+        if is_changed:
+            raise Refusal(
+                f"is of type {kind.__name__}, and would arrive changed. "
+                f"In register_type(), decode(encode(value)) must return an equal {kind.__name__}"
+            )
+        return _tag("secret" if holds_a_secret(value) else "registered", _type_reference(kind), text)
+
+    def _named_tuple(self, value: Any, depth: int) -> str:
+        _refuse_other_attributes(value, ())
+        reference = _type_reference(type(value), ", or convert it with tuple()")
+        return _tag("namedtuple", reference, self._object(zip(value._fields, value, strict=True), depth, "."))
+
+    def _pydantic_model(self, model: Any, depth: int) -> str:
+        (kind, parameters), fields = generic_parts(type(model)), vars(model)
+        _refuse_other_attributes(model, names := type(model).model_fields)
+        if missing := [name for name in names if name not in fields]:
+            raise Refusal(f"lacks the field {missing[0]!r} of {kind.__name__}. Set it first")
+        if not all(references := list(map(reference_to, parameters))):
+            name = type(model).__name__
+            raise Refusal(f"is of type {name}, which a worker cannot import. Give it a name: class Name({name})")
+        return _tag(
+            "pydantic",
+            _type_reference(kind),
+            self._object(((name, fields[name]) for name in names), depth, "."),
+            self.encode(model.model_extra, depth),
+            "null" if (private := model.__pydantic_private__) is None else self._object(private.items(), depth, "."),
+            self._array(sorted(model.model_fields_set), depth),
+            f"[{','.join(_tag('code', dumps(each)) for each in references)}]",
+        )
 
     def _model(self, instance: Model, depth: int) -> str:
         if self.code:
@@ -141,10 +204,11 @@ class Encoder:
         return _tag("model", quote(instance._meta.label_lower), self._key(instance, depth), quote(alias))
 
     def _key(self, instance: Model, depth: int) -> str:
-        try:
-            return self.encode(_as_read_back(instance._meta.pk, instance.pk), depth)
-        except Refusal:  # The primary key is a custom field with a type of its own.
-            return quote(instance._meta.pk.value_to_string(instance))
+        # A custom field's own type is stored as text, even if it is registered, so that the search can read the key.
+        with suppress(Refusal):
+            if not converter_for(type(key := _as_read_back(instance._meta.pk, instance.pk))):
+                return self.encode(key, depth)
+        return quote(instance._meta.pk.value_to_string(instance))
 
     def _array(self, values: Iterable[Any], depth: int) -> str:
         return f"[{','.join(self._items(values, depth))}]"
@@ -182,31 +246,43 @@ def _tag(tag: str, *parts: str) -> str:
     return '{"$":[' + ",".join((f'"{tag}"', *parts)) + "]}"
 
 
-def _type_reference(kind: type) -> str:
+def _type_reference(kind: type, other_fix: str = "") -> str:
     if reference := reference_to(kind):
         return quote(reference)
-    raise Refusal(f"is of type {kind.__name__}, which a worker cannot import. Define it at a module's top level")
+    raise Refusal(
+        f"is of type {kind.__name__}, which a worker cannot import. Define it at a module's top level{other_fix}"
+    )
 
 
-def _fields(instance: Any) -> list[tuple[str, Any]]:
+def _dataclass_fields(instance: Any) -> list[tuple[str, Any]]:
     kind = type(instance)
     if issubclass(kind, _BUILT_INS):
         raise Refusal(f"is of type {kind.__name__}, which holds more than its fields. Use a plain dataclass")
     names = [field.name for field in dataclasses.fields(kind)]
+    _refuse_other_attributes(instance, names)
+    return [(name, getattr(instance, name)) for name in names if hasattr(instance, name)]
+
+
+def _refuse_other_attributes(instance: Any, names: Container[str]) -> None:
+    kind = type(instance)
     for name in getattr(instance, "__dict__", ()):
         is_derived = name == "__orig_class__" or isinstance(getattr(kind, name, None), _CACHED)
         if name not in names and not is_derived:
             raise Refusal(f"has the attribute {name!r}, which would be lost. Declare it as a field of {kind.__name__}")
-    return [(name, getattr(instance, name)) for name in names if hasattr(instance, name)]
 
 
 def _advice(value: object) -> str:
     if isinstance(value, QuerySet):
         return "Pass list(queryset), or the values to query by"
+    if isinstance(value, File | IOBase):
+        return "Save the file, and pass its name or the model instance that has it"
+    registering = f"call register_type({type(value).__name__}, encode=..., decode=...) at start-up"
     for base in _CONVERTIBLE:
         if isinstance(value, base):
-            return f"Convert it with {base.__name__}()"
-    return "Pass JSON values, a date, a Decimal, a UUID, an Enum, a dataclass or a saved model"
+            return f"Convert it with {base.__name__}(), or {registering}"
+    if isinstance(value, Iterator):
+        return "Convert it with list()"
+    return f"Pass plain values, a dataclass or a saved model, or {registering}"
 
 
 def _text(value: str) -> str:

@@ -1,14 +1,16 @@
 from datetime import timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
+from django_jobs.core.codec.pydantic_types import family_of
+
 
 def name_of_zone(zone: tzinfo) -> str | int | None:
     """Return the zone's IANA name or its fixed offset in seconds, or None if it has neither."""
     if isinstance(zone, ZoneInfo):
         return zone.key
-    if isinstance(zone, timezone):
+    if isinstance(zone, timezone) or family_of(type(zone)) == "zone":
         offset = zone.utcoffset(None)
-        return None if offset.microseconds else int(offset.total_seconds())
+        return None if offset is None or offset.microseconds else int(offset.total_seconds())
     return None
 
 
