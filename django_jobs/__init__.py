@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from django_jobs.core.checking import check_arguments as check_arguments
     from django_jobs.core.checking import check_options as check_options
     from django_jobs.core.classes import Job as Job
+    from django_jobs.core.codec.converters import register_type as register_type
     from django_jobs.core.codec.references import find_signed as find_signed
     from django_jobs.core.codec.references import reference_to as reference_to
     from django_jobs.core.definition import BoundJob as BoundJob
@@ -78,6 +79,7 @@ _EXPORTS = {
     "run_now": "features.schedules.controls",
     "schedule": "features.schedules.declaring",
     "reference_to": "core.codec.references",
+    "register_type": "core.codec.converters",
     "testing": "testing",
     "workflow": "features.workflows.declaring",
 }

@@ -10,9 +10,9 @@ import pytest
 from django.core.management import call_command
 from pydantic import Secret, SecretBytes, SecretStr
 
+from django_jobs import register_type
 from django_jobs.core import codec
 from django_jobs.core.codec import converters
-from django_jobs.core.codec.converters import register_type
 from django_jobs.core.limits import digest
 from django_jobs.core.resigning import with_resigned_references
 from django_jobs.exceptions import InvalidOption, UnencodableArgument, UnknownJob, UnreadableEnvelope

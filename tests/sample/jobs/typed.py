@@ -7,8 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl, PostgresDsn, RootModel, SecretStr, field_validator
 
-from django_jobs import job, workflow
-from django_jobs.core.codec.converters import register_type
+from django_jobs import job, register_type, workflow
 from tests.support.journal import record
 
 T = TypeVar("T")
