@@ -7,8 +7,8 @@ import pytest
 from django.conf import settings
 from playwright.sync_api import expect, sync_playwright
 
-from django_jobs import batch, chain, dispatch
-from django_jobs.models import QueuedJob, WorkflowStep
+from django_jobs import Concurrency, batch, chain, dispatch
+from django_jobs.models import FailedJob, Hold, QueuedJob, WorkflowStep
 from tests.admin.test_pages import PAGES, superuser
 from tests.sample.factories import NoteFactory
 from tests.sample.jobs.basic import mark
@@ -16,6 +16,7 @@ from tests.sample.jobs.limited import ends
 from tests.sample.jobs.workflows import order
 from tests.support.failures import make_failed
 from tests.support.servers import HOST, free_port, wait_until
+from tests.support.workers import make_worker
 from tests.support.stores import unavailable
 
 FLAGS = [
@@ -145,3 +146,55 @@ def test_a_workflow_is_sent_its_event_and_its_timeline_follows(project, journal,
         assert page.evaluate("() => document.documentElement.scrollWidth") <= 375
 
     assert problems == []
+
+
+@pytest.mark.stores("redis")
+def test_an_action_is_sent_once_and_leaves_the_page_as_it_was(project, hand, monkeypatch):
+    note, long_name = NoteFactory(), "w" * 80
+    for _ in range(2):
+        ends.options(timeout=None).dispatch("error", note)
+    hand.drain()
+    make_worker("default", long_name)
+    delayed = [mark.options(delay=900 + number).dispatch(number) for number in range(30)]
+    for _ in range(3):
+        mark.options(concurrency=Concurrency(1, key="label"), queue=long_name).dispatch("acme")
+
+    with browsing(project, monkeypatch) as (page, problems):
+        messages = page.locator(".messagelist")
+        page.set_viewport_size({"width": 1100, "height": 600})
+        for path, label in (("overview/", "Pause"), ("worker/", "Restart"), ("queuedjob/?state=limited", "Cancel…")):
+            page.goto(path)
+            button = page.locator("tbody").get_by_role("button", name=label).last.bounding_box()
+            assert button["x"] + button["width"] <= 1100, path
+
+        page.goto("queuedjob/?queue=default")
+        page.locator("tr", has_text=delayed[20].id).get_by_role("button", name="Run now").dblclick()
+        expect(messages).to_have_text(f"The job {delayed[20].id} is now due.")
+        expect(messages).to_be_in_viewport()
+        expect(page.locator("tr", has_text=delayed[21].id)).to_be_in_viewport()
+        expect(page.locator(".jobs-card [aria-current]")).to_have_text("Delayed 29")
+
+        page.goto("hold/")
+        page.get_by_role("textbox", name="Search").fill("acme")
+        page.keyboard.press("Enter")
+        page.wait_for_url("**/?q=acme")
+        page.get_by_role("button", name="Clear…").click()
+        page.get_by_role("link", name="Go back").click()
+        expect(page.get_by_role("dialog")).to_have_count(0)
+        page.get_by_role("button", name="Clear…").click()
+        page.get_by_role("dialog").get_by_role("button", name="Clear").dblclick()
+        expect(messages).to_have_text("Cleared 1 hold. 1 waiting job was queued.")
+        assert Hold.objects.count() == 2
+
+        page.goto(f"../sample/note/{note.pk}/change/")
+        page.locator("#id_text").fill("not saved yet")
+        page.get_by_role("button", name="Retry").first.dblclick()
+        expect(messages).to_have_text("Requeued 1 job.")
+        expect(page.get_by_role("button", name="Retry")).to_have_count(1)
+        assert problems == []
+
+        page.context.clear_cookies(name="sessionid")
+        page.get_by_role("button", name="Retry").click()
+        expect(messages).to_contain_text("Your sign-in has expired, so nothing was changed.")
+        expect(page.locator("#id_text")).to_have_value("not saved yet")
+        assert FailedJob.objects.count() == 1

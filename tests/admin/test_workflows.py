@@ -216,3 +216,17 @@ def test_a_batch_links_to_the_workflow_among_its_members(client, queue, start):
 
     assert f"{LIST}{listed(client)[0]}/change/" in page.text
     assert "limit" not in words(page).partition("Members")[2]
+
+
+def test_commands_count_a_sleeping_workflow_and_its_undo_job_as_what_they_are(queue, start):
+    ticket = start(lambda flow: (undoable(flow, "charge"), flow.sleep("nap", 900)))
+    queue.drain()
+    scripted.options(delay=900).dispatch()
+    mark.dispatch()
+
+    [status] = json.loads(run("queue_status", "--json").out)["connections"]
+    cleared = run("queue_clear", "--no-input").out
+
+    assert status["queues"][0]["suspended"] == 1
+    assert cleared == "Deleted 1 job from database/default.\nCancelled 2 workflows.\n"
+    assert QueuedJob.objects.get().name == f"{JobRecord.objects.get(id=ticket.id).name}:undo"

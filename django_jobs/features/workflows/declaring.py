@@ -12,6 +12,7 @@ from django_jobs.core.functions import FunctionDefinition, JobFunction
 from django_jobs.core.options import JobOptions, OptionValues
 from django_jobs.exceptions import InvalidJob, InvalidOption, InvalidWorkflow
 from django_jobs.features.workflows.replay import Replay
+from django_jobs.features.workflows.undoing import undo_name
 from django_jobs.features.workflows.workflow import Workflow
 from django_jobs.introspection import signature_of
 
@@ -32,6 +33,7 @@ class WorkflowDefinition(FunctionDefinition):
 
     def _take_parameters(self, signature: inspect.Signature) -> None:
         super()._take_parameters(signature.replace(parameters=list(signature.parameters.values())[1:]))
+        self.aliases += tuple(map(undo_name, (self.name, *self.aliases)))  # This runs before the job is registered.
 
     def _replay(self, /, *args: Any, **kwargs: Any) -> Any:
         attempt = running.get()

@@ -1,7 +1,7 @@
 """Undoes the steps of a workflow that has failed or was cancelled.
 
 An undo is a closure, so only a replay can find it. The workflow's end therefore queues an undo job: the same envelope
-under a new id. That job replays the function without running any step, and then calls the undos that it has met.
+under a new id and name. That job replays the function without running any step, and then calls the undos it has met.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from django_jobs.core import envelope
+from django_jobs.core.loading import rename
 from django_jobs.dispatching.route import new_id
 from django_jobs.exceptions import InvalidWorkflow, Suspended, UnreadableEnvelope
 from django_jobs.execution.run import Unloadable
@@ -24,10 +25,16 @@ from django_jobs.lifecycle.transitions import create, from_text
 from django_jobs.models import FailedJob
 
 STILL_ENDING = "Its children are still being cancelled, or its steps undone. Retry it when that is over."
+_UNDO_SUFFIX = ":undo"
 _UNDO_FAILED = "One of its undos has failed. First retry that failed job, or delete it."
 _OF_THE_OLD_RUNS = ("careful", "round", "retried", "due_again", "failures", "releases", "crashes", "waited_for_code")
 # An undo job is in no flow and no schedule, but the function may read these headers through current_job().
 _SHOWN_TO_THE_REPLAY = ("flow", "schedule")
+
+
+def undo_name(name: str) -> str:
+    """Return the name of a workflow's undo job, so that its runs and failures do not count as the workflow's."""
+    return name if name.endswith(_UNDO_SUFFIX) or len(name + _UNDO_SUFFIX) > 255 else name + _UNDO_SUFFIX
 
 
 class Undo(NamedTuple):
@@ -130,6 +137,7 @@ def _queue_undo_job(model: Record, workflow_id: str) -> str | None:
         shown = {name: headers[name] for name in _SHOWN_TO_THE_REPLAY if name in headers}
         own = {"undoes": workflow_id, "shown": headers.get("workflow", {}).get("shown", shown)}
         stored["id"], stored["features"] = new_id(), {"workflow": own, "track": True}
+        rename(stored, undo_name(stored["job"]))
         create([from_text(stored["id"], model.connection, model.queue, envelope.dumps(stored), delay=0)])
         return stored["id"]
     return None
