@@ -108,9 +108,11 @@ def find_job(job_id: str, depth: int = EVERYTHING) -> FoundJob:
     if known and known.state != "unknown" and not (known.record and known.record.state in SENT):
         return known
     scan = QueueScan(depth)
-    place = (known.connection, known.queue) if known else ()
-    if found := next((job for job in scan.jobs(job_id, *place) if job.id == job_id), None):
-        return with_record(found, known.record if known else None)
+    place, record = ((known.connection, known.queue), known.record) if known else ((), None)
+    for found in scan.jobs(job_id, *place):
+        is_stale = record and found.stored and found.stored.get("round", 0) < record.round
+        if found.id == job_id and not is_stale:
+            return with_record(found, record)
     known = find_in_database(job_id)  # The job may have ended while the queues were read.
     if not known or known.state == "unknown":
         known = next((job for job in running_jobs() if job.id == job_id), known)

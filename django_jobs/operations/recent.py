@@ -10,14 +10,13 @@ from django_jobs.conf import get_settings
 from django_jobs.core import envelope
 from django_jobs.core.attempt import worker_name
 from django_jobs.db import sql
-from django_jobs.db.access import transact, translate_errors
+from django_jobs.db.access import store_now, transact, translate_errors
 from django_jobs.exceptions import UnreadableEnvelope
 from django_jobs.metrics.sampling import Run, Sampler
-from django_jobs.models import JobRun
+from django_jobs.models import JobRun, Worker
 from django_jobs.models.paging import PAGE
 from django_jobs.operations.arguments import model_arguments, readable, shown_subjects
 from django_jobs.private_apis import delete_without_signals
-from django_jobs.worker.controls import live_workers
 
 WRITE_EVERY = 2
 MOST_ROWS = 100_000
@@ -41,8 +40,9 @@ class HistoryWriter:
             raise
         if not rows:
             self.sampler.lose(left_out)
-        elif left_out:
-            self.sampler.workers = max(1, len(live_workers()))
+            return
+        with translate_errors():
+            self.sampler.workers = max(1, Worker.objects.filter(alive_until__gt=store_now()).count())
 
     def _row(self, run: Run, worker: str) -> dict[str, Any] | None:
         try:
