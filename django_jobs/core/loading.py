@@ -5,6 +5,7 @@ Anyone who can write to the queue can forge an envelope, so a name is imported o
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 
 from django.core.signing import BadSignature, Signer
@@ -41,6 +42,14 @@ def definition_of(stored: Envelope) -> Definition:
         loader = _unsign("loader", name, stored["loader"])
         _load(name, lambda: import_string(loader)(name))
     return registry.find(name)
+
+
+def rename(stored: Envelope, name: str) -> None:
+    """Give a stored job another of its names. The signature of its module is renewed only if it was valid."""
+    if "module" in stored:
+        with suppress(UnknownJob):
+            stored["module"] = signer("module", name).sign(_unsign("module", stored["job"], stored["module"]))
+    stored["job"] = name
 
 
 def signer(key: str, job_name: str) -> Signer:
