@@ -9,7 +9,7 @@ from django.db.models.functions import Left
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.urls import URLPattern, reverse
 from django.utils.html import format_html
-from django.utils.text import Truncator
+from django.utils.text import Truncator, smart_split
 from django.utils.translation import gettext_lazy as _
 
 from django_jobs.admin import consequences, formats
@@ -27,6 +27,7 @@ from django_jobs.admin.lists import (
 )
 from django_jobs.admin.outcomes import delete_and_report, report_gone, retry_and_report
 from django_jobs.models import FailedJob, Job, JobRecord
+from django_jobs.operations.arguments import summaries
 from django_jobs.operations.failed import last_failed_row_id
 from django_jobs.operations.finding import of_failure
 from django_jobs.operations.masking import mask_urls
@@ -40,11 +41,32 @@ _JOB_ID = re.compile("[0-9a-f]{32}")
 
 
 class FailedJobList(PagedChangeList):
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        found = summaries(FailedJob.objects.filter(id__in=[failed.id for failed in self.result_list]))
+        for failed in self.result_list:
+            failed.arguments = found.get(failed.id, "")
+
     def url_for_result(self, result: Any) -> str:
         """Link to the job's own address, which still works after a retry."""
+        if not self.model_admin.admin_site.is_registered(Job):
+            return super().url_for_result(result)
         return reverse(
             "admin:django_jobs_job_change", args=[result.job_id], current_app=self.model_admin.admin_site.name
         )
+
+
+def _found_only_by_secrets(found: Rows, term: str) -> list[int]:
+    """Return the rows in which a word of the search occurs only in a masked part of a URL."""
+    words = [word.strip("'\"").casefold() for word in smart_split(term)]
+    hidden = []
+    for row_id, name, exception in (
+        found.filter(exception__contains="/").values_list("id", "name", "exception").iterator()
+    ):
+        stored, shown = exception.casefold(), f"{name} {mask_urls(exception)}".casefold()
+        if any(word in stored and word not in shown for word in words):
+            hidden.append(row_id)
+    return hidden
 
 
 class FailedJobAdmin(ListAdmin):
@@ -59,7 +81,7 @@ class FailedJobAdmin(ListAdmin):
         ("exception_type", IndexedValuesFilter),
     )
     search_fields = ("job_id__startswith", "name", "exception")
-    search_help_text = _("Searches job ids, names and exceptions.")
+    search_help_text = _("Searches job ids, names and exceptions. The Search tab also finds a job by its arguments.")
     # delete_selected replaces Django's action of that name, which would load every row.
     actions = ("retry_selected", "delete_selected")
 
@@ -67,7 +89,7 @@ class FailedJobAdmin(ListAdmin):
         return request.user.has_perm("django_jobs.retry_failedjob")
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
-        return FailedJobList if self.admin_site.is_registered(Job) else PagedChangeList
+        return FailedJobList
 
     def get_queryset(self, request: HttpRequest) -> Rows:
         rows = FailedJob.objects.defer("envelope", "traceback", "exception")
@@ -91,11 +113,13 @@ class FailedJobAdmin(ListAdmin):
                 queryset = queryset.filter(id__gt=too_old[0])
                 text = _("Only the newest %s were searched. To search further, set the search depth to “Everything”.")
                 messages.warning(request, text % formats.number(SEARCH_DEPTH))
-        return super().get_search_results(request, queryset, search_term)
+        found, has_duplicates = super().get_search_results(request, queryset, search_term)
+        return found.exclude(id__in=_found_only_by_secrets(found, term)) if term else found, has_duplicates
 
     @admin.display(description=_("job"))
-    def job(self, failed: FailedJob) -> str:
-        return cell("name", name=formats.split_name(failed.name))
+    def job(self, failed: Any) -> str:
+        name = cell("name", name=formats.split_name(failed.name))
+        return format_html('{}<code class="jobs-arguments">{}</code>', name, failed.arguments)
 
     @admin.display(description=_("queue"))
     def place(self, failed: FailedJob) -> str:

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from django_jobs.admin import formats
 from django_jobs.lifecycle.states import State
-from django_jobs.models import Batch, FailedJob, JobRecord, Marker, Workflow
+from django_jobs.models import Batch, Job, JobRecord, Marker, Workflow
 from django_jobs.operations.trees import Node, callback_states
 from django_jobs.worker.controls import live_workers
 
@@ -63,7 +63,7 @@ class Tree:
             is_callback = record.role != JobRecord.Role.MEMBER
             shown |= {"name": formats.split_name(record.name), "role": is_callback and record.get_role_display()}
             shown["status"] = self._status(record, outer)
-            shown["url"] = node.failed_row and self._link(FailedJob, "change", node.failed_row)
+            shown["url"] = self._link(Job, "change", record.id)
             if "workflow" in record.features.split():
                 shown["url"] = self._link(Workflow, "change", record.id) or shown["url"]
         if flow:

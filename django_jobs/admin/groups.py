@@ -7,7 +7,7 @@ from django.http import HttpRequest
 
 from django_jobs.admin import formats
 from django_jobs.admin.pages import PageAdmin, read_page
-from django_jobs.models import FailedJob
+from django_jobs.models import FailedJob, Job
 from django_jobs.operations.groups import GROUP_CAP, MOST_GROUPS, Group, describe, largest_first, latest_first
 from django_jobs.operations.masking import mask_urls
 
@@ -45,6 +45,6 @@ def _row(page: PageAdmin, request: HttpRequest, group: Group) -> dict[str, Any]:
         "count": formats.number(group.jobs, GROUP_CAP),
         "first": formats.when(group.first_seen),
         "last": formats.when(latest.failed_at),
-        "latest_url": page.link(request, FailedJob, "change", latest.pk),
+        "latest_url": page.link(request, Job, "change", latest.job_id),
         "list_url": page.link(request, FailedJob, "changelist", fingerprint=group.fingerprint),
     }

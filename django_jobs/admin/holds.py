@@ -18,6 +18,7 @@ from django_jobs.features.limits.holds import QUEUED, RUNNING, SPENT, WAITING
 from django_jobs.features.limits.waiters import KINDS
 from django_jobs.lifecycle.states import State
 from django_jobs.models import Hold, JobRecord, QueuedJob, Worker
+from django_jobs.operations.arguments import summaries
 from django_jobs.operations.keys import Key, describe, find_keys
 from django_jobs.worker.controls import live_workers
 
@@ -41,26 +42,30 @@ class HoldAdmin(PageAdmin):
             return keys
 
         keys, pager = read_page(request, _PAGE, read)
-        workers = live_workers()
+        workers, found = live_workers(), describe(keys)
+        holders = JobRecord.objects.filter(id__in=[hold.job_id for key in found for hold, _record in key.holders])
+        arguments = summaries(holders) if self.link(request, QueuedJob, "changelist") else {}
         return self.render(
             request,
             "limits",
             title=_("Limits"),
             term=term,
             notes=notes,
-            rows=[self._row(request, key, workers) for key in describe(keys)],
+            rows=[self._row(request, key, workers, arguments) for key in found],
             pager=pager,
             can_clear=self.may(request, "delete_hold"),
         )
 
-    def _row(self, request: HttpRequest, key: Key, workers: list[Worker]) -> dict[str, Any]:
+    def _row(self, request: HttpRequest, key: Key, workers: list[Worker], arguments: dict[str, str]) -> dict[str, Any]:
         is_debounced = key.kind == Hold.Kind.DEBOUNCE
         holders = key.holders[:1] if is_debounced else key.holders
         return {
             "key": key,
             "name": formats.split_name(key.name),
             "rule": _rule(key),
-            "holders": [_holder(hold, record, workers) for hold, record in holders],
+            "holders": [
+                _holder(hold, record, workers) | {"summary": arguments.get(hold.job_id)} for hold, record in holders
+            ],
             "more": key.holding - len(holders),
             "is_debounced": is_debounced,
             "waiting": formats.number(key.waiting) if key.kind in KINDS else formats.NOTHING,

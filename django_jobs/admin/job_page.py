@@ -9,9 +9,11 @@ from django_jobs.admin import formats
 from django_jobs.admin.details import argument_sections, traceback_lines, value_rows
 from django_jobs.admin.pages import PageAdmin
 from django_jobs.conf import get_settings
-from django_jobs.models import Batch, FailedJob, Job, Workflow
-from django_jobs.operations.describing import describe, known_arguments
+from django_jobs.models import Batch, FailedJob, Job, QueuedJob, Workflow
+from django_jobs.operations.describing import describe, known_arguments, waits_of
 from django_jobs.operations.finding import FoundJob, find_in_database
+from django_jobs.operations.queues import outbox_of, queued_connections
+from django_jobs.operations.waiting import WaitingJob
 
 # The tone and the label of each state of a job, and of each outcome of an attempt.
 STATES = {
@@ -32,8 +34,16 @@ STATES = {
 }
 
 
+def status_of(state: str, wait: WaitingJob | None) -> tuple[str, Any]:
+    if wait and wait.dropped:
+        return "idle", _("will not run")
+    if wait and (wait.step or wait.is_gathered):
+        return "main", _("waiting")
+    return STATES["blocked" if wait and wait.rate else state]
+
+
 def page_context(admin: PageAdmin, request: HttpRequest, job: FoundJob) -> dict[str, Any]:
-    about, site = describe(job), admin.admin_site
+    about, site, wait = describe(job), admin.admin_site, waits_of([job]).get(job.id)
     if job.stored:
         sections = argument_sections(job.stored, site, request)
     else:
@@ -45,9 +55,10 @@ def page_context(admin: PageAdmin, request: HttpRequest, job: FoundJob) -> dict[
     times = {_("Due"): about.due_at, _("Started"): about.started_at, _("Ended"): about.finished_at}
     return {
         "job": about,
-        "is_live": job.is_live,
+        "is_live": job.is_live or job.state == "unknown",
         "name": formats.split_name(job.name),
-        "status": STATES[about.state],
+        "status": status_of(about.state, wait),
+        "row": wait and _controls(admin, request, job, wait),
         "times": [(label, formats.when(formats.from_timestamp(at))) for label, at in times.items() if at],
         "sections": sections,
         "parent_name": parent.name if parent and may_see_parent else "",
@@ -67,6 +78,14 @@ def page_context(admin: PageAdmin, request: HttpRequest, job: FoundJob) -> dict[
         "log": [(formats.from_timestamp(line.at), line) for line in about.log],
         **(_failure(admin, request, job.failed) if job.failed else {}),
     }
+
+
+def _controls(admin: PageAdmin, request: HttpRequest, job: FoundJob, wait: WaitingJob) -> dict[str, Any]:
+    queued: Any = admin.admin_site.get_model_admin(QueuedJob)
+    if job.state in ("pending", "blocked"):
+        return dict(queued.controls(request, wait, ""))
+    is_in_outbox = job.connection in queued_connections() and job.store is outbox_of(job.connection)
+    return dict(queued.controls(request, wait, "outbox" if is_in_outbox else "ready"))
 
 
 def _failure(admin: PageAdmin, request: HttpRequest, failed: FailedJob) -> dict[str, Any]:

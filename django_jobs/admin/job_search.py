@@ -8,12 +8,13 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 
 from django_jobs.admin import formats
-from django_jobs.admin.job_page import STATES
+from django_jobs.admin.job_page import status_of
 from django_jobs.conf import get_settings
 from django_jobs.core.envelope import UNSTORABLE
 from django_jobs.models import FailedJob, Job
 from django_jobs.operations import recent, searching
 from django_jobs.operations.arguments import summary, summary_of
+from django_jobs.operations.describing import waits_of
 from django_jobs.operations.finding import FoundJob
 from django_jobs.operations.masking import mask_urls
 from django_jobs.operations.query import MOST_CHARACTERS, Query, arguments_of
@@ -58,9 +59,12 @@ def _section(admin: "JobAdmin", request: HttpRequest, text: str, kind: str) -> d
         results.jobs = [job for job in results.jobs if failures.has_view_permission(request, job.failed)]
     else:
         results, notes = searching.search_recent(query, before), _history_notes()
+    waits = waits_of(results.jobs)
     return {
         "title": _TITLES[kind],
-        "rows": [_row(admin, request, job) for job in results.jobs],
+        "rows": [
+            _row(admin, request, job) | {"status": status_of(job.state, waits.get(job.id))} for job in results.jobs
+        ],
         "gaps": _gaps(results),
         "notes": notes,
         "further": _url(text, kind, before=results.before) if results.before else further,
@@ -93,7 +97,6 @@ def _row(admin: "JobAdmin", request: HttpRequest, job: FoundJob) -> dict[str, An
         "job": job,
         "url": admin.link(request, Job, "change", job.id),
         "name": formats.split_name(job.name),
-        "status": STATES[job.state],
         "summary": summary(job.stored) if job.stored else summary_of(arguments_of(job)),
         "error": mask_urls(job.failed.exception) if job.failed else "",
         "when": formats.when(job.failed.failed_at if job.failed else formats.from_timestamp(ended_at or due_at)),

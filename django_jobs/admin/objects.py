@@ -13,7 +13,7 @@ from django_jobs.admin import formats
 from django_jobs.admin.batches import TONES
 from django_jobs.admin.pages import PageAdmin, link
 from django_jobs.lifecycle.subjects import Subject
-from django_jobs.models import FailedJob, JobRecord, JobSubject
+from django_jobs.models import FailedJob, Job, JobRecord, JobSubject
 from django_jobs.operations.masking import mask_urls
 
 _SHOWN = 20
@@ -36,7 +36,12 @@ class JobsMixin(admin.ModelAdmin):  # type: ignore[type-arg]
             # Extend the template that the admin chose, so that a project's own template keeps working.
             base = response.resolve_template(response.template_name)
             response.template_name = "django_jobs/admin/object.html"
-            response.context_data = {**(response.context_data or {}), "jobs_base": base, "object_jobs": jobs}
+            response.context_data = {
+                **(response.context_data or {}),
+                "jobs_base": base,
+                "object_jobs": jobs,
+                "jobs_url": link(self.admin_site, request, Job, "changelist"),
+            }
         return response
 
     def _jobs_of(self, request: HttpRequest, obj: Model) -> dict[str, Any]:
@@ -51,6 +56,7 @@ class JobsMixin(admin.ModelAdmin):  # type: ignore[type-arg]
             "failed": failed[:_SHOWN],
             "tracked": tracked[:_SHOWN],
             "shown": max(len(failed), len(tracked)) > _SHOWN and _SHOWN,
+            "search_url": link(self.admin_site, request, Job, "changelist", q=f"{obj._meta.label_lower} {obj.pk}"),
             "can_retry": request.user.has_perm("django_jobs.retry_failedjob"),
         }
 
@@ -63,7 +69,7 @@ class JobsMixin(admin.ModelAdmin):  # type: ignore[type-arg]
                 "exception": mask_urls(failed.head),
                 "name": formats.split_name(failed.name),
                 "at": formats.when(failed.failed_at),
-                "url": link(self.admin_site, request, FailedJob, "change", failed.pk),
+                "url": link(self.admin_site, request, Job, "change", failed.job_id),
                 "retry_url": link(self.admin_site, request, FailedJob, "retry", failed.pk),
             }
             for failed in sorted(rows.filter(job_id__in=ids), key=lambda failed: -failed.pk)

@@ -231,6 +231,7 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             "has_view_permission": True,
             "media": self.media,
             "navigation": self.navigation(request),
+            "jobs_url": self.link(request, Job, "changelist"),
             "here": request.get_full_path(),
         }
         if "X-Jobs-Refresh" in request.headers:

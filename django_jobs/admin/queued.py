@@ -8,7 +8,6 @@ from django.utils.translation import gettext_lazy as _
 
 from django_jobs.admin import consequences, formats
 from django_jobs.admin.pages import PageAdmin, posted, read_page
-from django_jobs.admin.reasons import reasons, why_dropped
 from django_jobs.conf import get_settings
 from django_jobs.drivers import get_driver
 from django_jobs.drivers.base import Driver
@@ -17,12 +16,18 @@ from django_jobs.features.limits.holds import is_key
 from django_jobs.lifecycle.states import ENDED
 from django_jobs.models import Batch, Hold, JobRecord, Workflow
 from django_jobs.operations import waiting
+from django_jobs.operations.arguments import summaries, summary
 from django_jobs.operations.fairness import LargeKey, largest_keys
 from django_jobs.operations.queues import outbox_of, queued_connection
+from django_jobs.operations.reasons import reasons, why_dropped
 from django_jobs.operations.status import LOW_CAP, ConnectionStatus, QueueStatus, read_status
 
 _PAGE = 50
-_IN_NO_QUEUE = {"limited": _("Blocked by a limit"), "turn": _("Waiting for their turn")}
+_IN_NO_QUEUE = {
+    "limited": _("Blocked by a limit"),
+    "turn": _("Waiting for their turn"),
+    "gathered": _("Gathered for a bulk job"),
+}
 
 
 class Tab(NamedTuple):
@@ -63,12 +68,15 @@ class QueuedJobAdmin(PageAdmin):
                 return jobs
             if state == "limited":
                 return waiting.blocked_by_limits(skip, limit, key)
+            if state == "gathered":
+                return waiting.gathered_items(skip, limit)
             return waiting.pending_in_flows(skip, limit) if state == "turn" else []
 
         jobs, pager = read_page(request, _PAGE, read)
         # An action comes back to this tab. An address that names no tab leads to whichever has jobs by then.
         query = request.GET.dict() | (tab.query if tab else {}) | {"p": str(pager["number"])}
         queues = {(each.connection.name, each.queue.name): each.queue for each in tabs}
+        unsent = {} if tab else summaries(JobRecord.objects.filter(id__in=[job.id for job in jobs]))
         return self.render(
             request,
             "waiting",
@@ -85,29 +93,40 @@ class QueuedJobAdmin(PageAdmin):
             ],
             notes=notes,
             largest_keys=_largest_keys(tab) if tab and tab.state == "ready" and jobs and pager["number"] == 1 else [],
-            rows=[self._row(request, job, tab, queues.get((job.connection, job.queue))) for job in jobs],
+            rows=[
+                self._row(request, job, tab, queues.get((job.connection, job.queue)))
+                | {"summary": unsent.get(job.id) or summary(job.stored)}
+                for job in jobs
+            ],
             pager=pager,
-            can_run=self.may(request, "run_queuedjob"),
-            can_cancel=self.may(request, "cancel_queuedjob"),
         )
 
     def _row(
         self, request: HttpRequest, job: waiting.WaitingJob, tab: Tab | None, queue: QueueStatus | None
     ) -> dict[str, Any]:
         state = tab.state if tab else ""
+        is_due = not (job.due_in or state == "delayed")
+        return {
+            **self.controls(request, job, state),
+            "name": formats.split_name(job.name),
+            "reasons": reasons(job, queue, is_delayed=state == "delayed", is_in_outbox=state.startswith("outbox")),
+            "due": formats.when(formats.from_timestamp(job.due_at)) if is_due else None,
+        }
+
+    def controls(self, request: HttpRequest, job: waiting.WaitingJob, state: str) -> dict[str, Any]:
+        """Return a job's buttons, and the address of what it waits for. `state` is "" if it is in no queue."""
         if hold := job.limit or job.rate:
             url = self.link(request, Hold, "changelist", q=hold.key)
         else:
             url = self.link(request, Batch, "change", job.flow.root_id) if job.flow else ""
-        is_due = not (job.due_in or state == "delayed")
+        is_delayed = job.handle and (job.due_in or state == "delayed") and not job.rate
+        can_be_taken = job.handle or not (state or job.step)  # A workflow is cancelled on its own page.
         return {
             "job": job,
-            "name": formats.split_name(job.name),
-            "reasons": reasons(job, queue, is_delayed=state == "delayed", is_in_outbox=state.startswith("outbox")),
+            "state": state,
             "url": url,
-            "due": formats.when(formats.from_timestamp(job.due_at)) if is_due else None,
-            "is_runnable": job.handle and not (is_due or job.dropped or job.rate),
-            "is_cancellable": (job.handle or not tab) and not job.dropped,
+            "is_runnable": is_delayed and not job.dropped and self.may(request, "run_queuedjob"),
+            "is_cancellable": can_be_taken and not job.dropped and self.may(request, "cancel_queuedjob"),
         }
 
     def run_now(self, request: HttpRequest) -> None:

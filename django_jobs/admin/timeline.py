@@ -10,10 +10,11 @@ from django_jobs.admin import formats
 from django_jobs.admin.batches import TONES
 from django_jobs.features.workflows import steps
 from django_jobs.lifecycle.states import State
-from django_jobs.models import Batch, FailedJob, JobRecord, Workflow, WorkflowEvent, WorkflowStep
+from django_jobs.models import Batch, Job, JobRecord, Workflow, WorkflowEvent, WorkflowStep
 from django_jobs.operations import workflows
 from django_jobs.operations.arguments import LONGEST_VALUE, shown_value
 from django_jobs.operations.masking import mask_urls
+from django_jobs.operations.reasons import step_label, workflow_wait
 
 _STEP_TONES = {
     steps.WAITING: "main",
@@ -38,7 +39,9 @@ def summaries(records: Sequence[JobRecord]) -> list[dict[str, Any]]:
             "name": formats.split_name(record.name),
             "awaited": (step := awaited.get(record.id)),
             "status": _status(record, step),
-            "notes": [("idle", _wait(step))] if step else [n[1:] for n in undo_notes if (record.id, n[0]) in undos],
+            "notes": [("idle", workflow_wait(step))]
+            if step
+            else [n[1:] for n in undo_notes if (record.id, n[0]) in undos],
             "created": _when(record.created_at),  # type: ignore[attr-defined]
             "finished": _when(record.finished_at),
         }
@@ -52,21 +55,6 @@ def _status(record: JobRecord, awaited: WorkflowStep | None) -> tuple[str, str]:
     return "main", _("sleeping") if awaited.kind == steps.SLEEP else _("waiting")
 
 
-def _wait(step: WorkflowStep) -> str:
-    deadline = formats.from_timestamp(step.deadline)
-    words = {"name": _label(step), "when": formats.relative(deadline) if deadline else formats.NOTHING}
-    if step.kind == steps.SLEEP:
-        return _("Sleeps at “%(name)s”. Due to wake: %(when)s") % words
-    if step.kind != steps.EVENT:
-        return _("Waits for the child “%(name)s”") % words
-    text = _("Waits for the event “%(name)s”. Timeout: %(when)s") if deadline else _("Waits for the event “%(name)s”")
-    return text % (words | {"name": step.name})
-
-
-def _label(step: WorkflowStep) -> str:
-    return steps.Step(step.workflow_id, step.kind, step.name, step.number).label
-
-
 def _when(milliseconds: int | None) -> dict[str, Any] | None:
     return formats.when(formats.from_timestamp(milliseconds))
 
@@ -78,9 +66,8 @@ def step_rows(workflow_id: str, skip: int, limit: int, link: Callable[..., str])
     rows = list(found.defer("result").annotate(head=Left("result", LONGEST_VALUE + 1)))
     child_ids = {step.child_id for step in rows if step.child_id}
     children = JobRecord.objects.only("name", "state").in_bulk(child_ids)
-    urls = {each: link(Batch, "change", each) for each in _ids(Batch.objects.filter(id__in=child_ids))}
-    for job_id, row_id in FailedJob.objects.filter(job_id__in=child_ids).values_list("job_id", "id"):
-        urls[job_id] = link(FailedJob, "change", row_id)
+    urls = {each: link(Job, "change", each) for each in child_ids}
+    urls |= {each: link(Batch, "change", each) for each in _ids(Batch.objects.filter(id__in=child_ids))}
     urls |= {each: link(Workflow, "change", each) for each in _ids(workflows.all_workflows().filter(id__in=child_ids))}
     return [
         _step_row(step, children.get(step.child_id or ""))
@@ -99,7 +86,7 @@ def _step_row(step: WorkflowStep, child: JobRecord | None) -> dict[str, Any]:
     is_waiting = step.state == steps.WAITING
     return {
         "id": step.id,
-        "label": _label(step),
+        "label": step_label(step),
         "kind": step.get_kind_display(),
         "status": (_STEP_TONES.get(step.state, "idle"), status),
         "was_caught": step.state == steps.CAUGHT,

@@ -21,7 +21,7 @@ from django_jobs.features.workflows.steps import CHILD, EVENT, FLOW, SLEEP
 from django_jobs.features.workflows.undoing import is_ending
 from django_jobs.lifecycle import cancel_requests
 from django_jobs.lifecycle.states import ENDED, State
-from django_jobs.models import Batch, FailedJob, JobRecord, Workflow, WorkflowStep
+from django_jobs.models import Batch, FailedJob, Job, JobRecord, Workflow, WorkflowStep
 from django_jobs.operations import workflows
 
 _PAGE, _STEPS, _EVENTS = 50, 100, 20
@@ -101,7 +101,7 @@ class WorkflowAdmin(PageAdmin):
             **summary,
             ending=timeline.ending(record),
             is_cancelling=is_cancelling,
-            failed_url=failed and link(FailedJob, "change", failed.pk),
+            failed_url=failed and link(FailedJob, "changelist") and link(Job, "change", record.id),
             parent_url=parent and link(Workflow, "change", parent),
             batch_url=record.batch_id and link(Batch, "change", record.batch_id),
             sections=self._arguments(request, record.envelope or (failed.envelope if failed else record.copy)),

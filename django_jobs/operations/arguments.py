@@ -4,11 +4,14 @@ import json
 import re
 from base64 import b64decode
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import timedelta
 from itertools import islice
 from typing import Any
 
 from django.apps import apps
+from django.db.models import QuerySet
+from django.db.models.functions import Left
 from django.utils.translation import gettext as _
 
 from django_jobs.core import registry
@@ -51,12 +54,13 @@ def summary_of(values: dict[str, Any], job_name: str | None = None) -> str:
     return _cut(printable(line), _SUMMARY_LENGTH)
 
 
-def summary_of_body(body: str) -> str:
-    """Return summary() for an envelope's text, or "" if the text is damaged or cut short."""
-    try:
-        return summary(loads(body))
-    except UnreadableEnvelope:
-        return ""
+def summaries(rows: QuerySet[Any]) -> dict[Any, str]:
+    """Return summary() for records or failed jobs, by primary key. Large and damaged envelopes are left out."""
+    found = {}
+    for key, head in rows.values_list("pk", Left("envelope", LONGEST_VALUE)):
+        with suppress(UnreadableEnvelope):
+            found[key] = summary(loads(head or ""))
+    return found
 
 
 def shown_value(name: str, text: str) -> str:

@@ -1,21 +1,28 @@
 """Describes one job for its page and for queue_show. Everything in a description is masked."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from django.utils.translation import gettext as _
 
 from django_jobs.core.logs import LogLine
+from django_jobs.drivers.base import Waiting
 from django_jobs.execution.logs import log_lines
 from django_jobs.lifecycle.states import State
 from django_jobs.models import JobNote, JobRecord, JobRun, WorkflowStep
+from django_jobs.operations import waiting
 from django_jobs.operations.arguments import readable, shown_value
 from django_jobs.operations.attempts import AttemptInfo, attempts_of
 from django_jobs.operations.finding import FoundJob
 from django_jobs.operations.masking import mask_text, mask_urls
 from django_jobs.operations.query import arguments_of
+from django_jobs.operations.queues import queued_connections
+from django_jobs.operations.reasons import Reason, reasons
 from django_jobs.operations.recent import recent_runs
+from django_jobs.operations.status import read_status
+from django_jobs.operations.waiting import WaitingJob
 from django_jobs.operations.workflows import all_workflows, workflow_of
 from django_jobs.worker.controls import live_workers
 
@@ -31,6 +38,7 @@ class Description:
     state: str
     connection: str
     queue: str
+    reasons: list[Reason]  # Why it waits.
     notes: list[str]  # What the description cannot show, and why.
     due_at: int | None
     started_at: int | None  # When its present or last run started.
@@ -49,17 +57,30 @@ class Description:
     log: list[LogLine]
 
 
+def waits_of(jobs: Sequence[FoundJob]) -> dict[str, WaitingJob]:
+    """Return, by id, what is known about each of these jobs that has not been taken by a worker."""
+    sent = [
+        waiting.of_message(job.connection, job.queue, job.message or Waiting("", job.body))
+        for job in jobs
+        if job.state in ("queued", "delayed", "outbox")
+    ]
+    unsent = [job.record for job in jobs if job.record and job.state in ("pending", "blocked")]
+    return {job.id: job for job in (*waiting.explained(sent), *waiting.of_unsent(unsent))}
+
+
 def describe(job: FoundJob) -> Description:
     runs = list(recent_runs().filter(job_id=job.id).order_by("-finished_at", "-id")[:_MOST_RUNS])[::-1]
     last, record, attempts = runs[-1] if runs else None, job.record, attempts_of(job, runs)
     stored: Any = job.stored or {}
     worker, started_at, is_running = _last_start(job, attempts)
+    wait = waits_of([job]).get(job.id)
     return Description(
         id=job.id,
         name=job.name,
         state="running" if is_running else job.state,
         connection=job.connection,
         queue=job.queue,
+        reasons=_reasons(job, wait) if wait else [],
         notes=_notes(job),
         due_at=None if job.state == "pending" else stored.get("due_again", stored.get("due", last and last.due_at)),
         started_at=started_at,
@@ -87,6 +108,17 @@ def known_arguments(job: FoundJob) -> dict[str, Any]:
 
 def _arguments(job: FoundJob, last: JobRun | None) -> dict[str, Any]:
     return arguments_of(job) or (json.loads(last.subjects) if last and last.subjects and not job.body else {})
+
+
+def _reasons(job: FoundJob, wait: WaitingJob) -> list[Reason]:
+    if job.connection not in queued_connections():
+        return [Reason("bad", _("Its connection “%s” is not in the JOBS setting") % job.connection)]
+    [status] = read_status(job.connection, [job.queue], at_a_glance=True)
+    queue = next((each for each in status.queues if each.name == job.queue), None)
+    found = reasons(wait, queue, is_delayed=job.state == "delayed", is_in_outbox=job.state == "outbox")
+    if status.up:
+        return found
+    return [*(each for each in found if each.tone != "good"), Reason("bad", _("Its connection is down"))]
 
 
 def _notes(job: FoundJob) -> list[str]:

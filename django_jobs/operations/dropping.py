@@ -10,7 +10,7 @@ from django_jobs.lifecycle import records
 from django_jobs.lifecycle.states import ENDED, State
 from django_jobs.models import Batch, Hold, JobRecord, Marker
 
-Dropped = Literal["cancelled", "ended", "stale", "flow cancelled", "superseded", "duplicate"]
+Dropped = Literal["cancelled", "ended", "stale", "flow cancelled", "unreachable", "superseded", "duplicate"]
 
 
 def why_dropped(envelopes: Mapping[str, Envelope]) -> dict[str, Dropped]:

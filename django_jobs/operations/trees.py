@@ -8,7 +8,7 @@ from django.db.models import OuterRef, QuerySet, Subquery
 
 from django_jobs.db.access import translate_errors
 from django_jobs.lifecycle.states import State
-from django_jobs.models import Batch, FailedJob, JobRecord
+from django_jobs.models import Batch, JobRecord
 
 Role = JobRecord.Role
 
@@ -27,7 +27,6 @@ _STATES_BY_IMPORTANCE = (
 class Node:
     record: JobRecord | None
     flow: Batch | None = None
-    failed_row: int | None = None
     children: list["Node"] = field(default_factory=list)
 
     @property
@@ -51,9 +50,6 @@ def tree_of(flow: Batch) -> Node:
             small = (each for each in inner.values() if each.total <= SHOWN_WHOLE)
             level = {each.id: nodes[each.id] for each in small if (room := room - each.total - 1) >= 0}
             records = _whole(list(level))
-        failed = [job_id for job_id, node in nodes.items() if node.record and node.record.state == State.FAILED]
-        for job_id, row_id in FailedJob.objects.filter(job_id__in=failed).values_list("job_id", "id"):
-            nodes[job_id].failed_row = row_id
     return root
 
 

@@ -1,6 +1,6 @@
 """Jobs that have not started, what each is waiting for, and what an operator can do about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -19,8 +19,9 @@ from django_jobs.lifecycle import records
 from django_jobs.lifecycle.announcing import announce_discarded_on_commit
 from django_jobs.lifecycle.cancelling import REASON, cancel_waiting
 from django_jobs.lifecycle.states import State
-from django_jobs.models import Batch, BulkItem, FailedJob, Hold, JobRecord, QueuedJob
+from django_jobs.models import Batch, BulkItem, FailedJob, Hold, JobRecord, QueuedJob, WorkflowStep
 from django_jobs.operations.dropping import Dropped, why_dropped
+from django_jobs.operations.workflows import awaited_steps
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class WaitingJob:
     flow: Batch | None = None
     stored: Envelope | None = None
     is_gathered: bool = False  # It is an item of a bulk job, and waits for a call that another item leads.
+    is_blocked: bool = False
+    is_callback: bool = False
+    step: WorkflowStep | None = None  # The step that it waits at, if it is a workflow.
 
 
 def removed_connections() -> dict[str, Driver]:
@@ -56,7 +60,7 @@ def removed_connections() -> dict[str, Driver]:
 
 def in_store(store: Driver, queue: str, *, delayed: bool, skip: int, limit: int) -> list[WaitingJob]:
     listed = store.waiting(queue, delayed=delayed, skip=skip, limit=limit)
-    return explained([_read(store.name, queue, each) for each in listed])
+    return explained([of_message(store.name, queue, each) for each in listed])
 
 
 def explained(jobs: list[WaitingJob]) -> list[WaitingJob]:
@@ -69,7 +73,7 @@ def explained(jobs: list[WaitingJob]) -> list[WaitingJob]:
     return [replace(job, dropped=dropped.get(job.id), rate=rates.get(job.id) if job.due_in else None) for job in jobs]
 
 
-def _read(connection: str, queue: str, waiting: Waiting) -> WaitingJob:
+def of_message(connection: str, queue: str, waiting: Waiting) -> WaitingJob:
     job = WaitingJob(*envelope.identify(waiting.body), connection, queue, waiting.handle, waiting.due_in)
     try:
         stored = envelope.loads(waiting.body)
@@ -89,10 +93,13 @@ def _read(connection: str, queue: str, waiting: Waiting) -> WaitingJob:
     )
 
 
+def _waiting_holds() -> QuerySet[Hold]:
+    return Hold.objects.filter(state=Hold.State.WAITING, kind__in=(Hold.Kind.CONCURRENCY, Hold.Kind.RATE))
+
+
 def blocked_by_limits(skip: int, limit: int, key: str = "") -> list[WaitingJob]:
     with translate_errors():
-        waiting = Hold.objects.filter(state=Hold.State.WAITING, kind__in=(Hold.Kind.CONCURRENCY, Hold.Kind.RATE))
-        waiting = waiting.filter(key=key) if key else waiting
+        waiting = _waiting_holds().filter(key=key) if key else _waiting_holds()
         holds = list(waiting.order_by("key", "state", "rank", "id")[skip : skip + limit])
         records = JobRecord.objects.only("name", "connection", "queue").in_bulk([hold.job_id for hold in holds])
     return [_of_record(records[hold.job_id], limit=hold) for hold in holds if hold.job_id in records]
@@ -124,6 +131,29 @@ def pending_in_flows(skip: int, limit: int) -> list[WaitingJob]:
     return [_of_record(record, flow=flows.get(record.batch_id)) for record in records]
 
 
+def of_unsent(records: Sequence[JobRecord]) -> list[WaitingJob]:
+    """Find what each of these pending or blocked jobs waits for."""
+    blocked = [record.id for record in records if record.state == State.BLOCKED]
+    pending = {record.id: record.batch_id for record in records if record.state == State.PENDING}
+    with translate_errors():
+        limits = {hold.job_id: hold for hold in _waiting_holds().filter(job_id__in=blocked)}
+        gathered = set(BulkItem.objects.filter(job_id__in=blocked).values_list("job_id", flat=True))
+        flows = Batch.objects.defer("options", "error").in_bulk(set(pending.values()))
+        reachable = set(exclude_unreachable(JobRecord.objects.filter(id__in=pending)).values_list("id", flat=True))
+        steps = awaited_steps(records)
+    return [
+        replace(
+            _of_record(record, limits.get(record.id), flows.get(pending.get(record.id))),
+            dropped="unreachable" if record.id in pending and record.id not in reachable else None,
+            is_gathered=record.id in gathered,
+            is_blocked=record.state == State.BLOCKED,
+            is_callback=record.role != JobRecord.Role.MEMBER,
+            step=steps.get(record.id),
+        )
+        for record in records
+    ]
+
+
 def _of_record(record: JobRecord, limit: Hold | None = None, flow: Batch | None = None) -> WaitingJob:
     return WaitingJob(record.id, record.name, record.connection, record.queue, limit=limit, flow=flow)
 
@@ -134,7 +164,7 @@ def run_now(store: Driver, queue: str, handle: str, job_id: str) -> WaitingJob |
 
     def end_delay(message: Message) -> None:
         delay = _delay_left(message)
-        [job] = explained([_read(store.name, queue, Waiting(handle, message.body, delay))])
+        [job] = explained([of_message(store.name, queue, Waiting(handle, message.body, delay))])
         found.append(job)
         store.put_back([Return(message, delay=delay) if job.dropped or job.rate else _due_now(message)])
 
@@ -160,7 +190,7 @@ def cancel(store: Driver, queue: str, handle: str, job_id: str) -> bool:
         # The record ends first. If this is cut short, the message comes back and a worker drops it.
         transact(partial(cancel_waiting, envelope.identify(message.body)[0]), urgent=True, savepoint=True)
         store.exchange([message], [], 0)
-        if signals.job_discarded.receivers and not _read("", "", Waiting("", message.body)).features:
+        if signals.job_discarded.receivers and not of_message("", "", Waiting("", message.body)).features:
             announce_discarded_on_commit(store.name, queue, message.body, REASON)
 
     return _while_reserved(store, queue, handle, job_id, end)
@@ -190,5 +220,5 @@ def _while_reserved(store: Driver, queue: str, handle: str, job_id: str, act: Ca
 
 
 def _delay_left(message: Message) -> float:
-    due_at = _read("", "", Waiting("", message.body)).due_at or 0
+    due_at = of_message("", "", Waiting("", message.body)).due_at or 0
     return max(0, due_at - envelope.timestamp()) / 1000

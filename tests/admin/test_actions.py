@@ -85,11 +85,14 @@ def test_an_action_warns_when_nothing_will_run(db):
     assert "until it is resumed" in retry()[0][1]
 
 
-def test_a_retry_says_when_a_limit_blocks_the_job(db):
-    limited = mark.options(concurrency=Concurrency(1))
-    limited.dispatch()
+def test_a_retry_says_when_a_limit_blocks_the_job(db, hand, broken):
+    broken.add("a")
+    limited = step.options(concurrency=Concurrency(1), tries=1)
+    limited.dispatch("a")
+    hand.drain()
+    limited.dispatch("b")
 
-    page = superuser().post(f"{FAILED}{make_failed(limited.job()).pk}/retry/", follow=True)
+    page = superuser().post(f"{FAILED}{FailedJob.objects.get().pk}/retry/", follow=True)
 
     assert "1 is blocked by its limit." in words(page)
 
@@ -115,7 +118,8 @@ def test_a_bulk_action_names_its_filter(db):
 
     assert "the search “boom”; queue is “mail”." in words(filtered)
     assert "No filter is set" in words(unfiltered)
-    assert "This cancels 1 batch or chain that has not ended. Only those that match: chain is “yes”." in words(chains)
+    assert "This cancels 1 batch or chain that has not ended." in words(chains)
+    assert "Only those that match: chain is “yes”." in words(chains)
     assert "Cancelled 1 batch." in words(confirm(client, chains, BATCHES))
 
 

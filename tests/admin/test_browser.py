@@ -16,8 +16,8 @@ from tests.sample.jobs.limited import ends
 from tests.sample.jobs.workflows import order
 from tests.support.failures import make_failed
 from tests.support.servers import HOST, free_port, wait_until
-from tests.support.workers import make_worker
 from tests.support.stores import unavailable
+from tests.support.workers import make_worker
 
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),

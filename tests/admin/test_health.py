@@ -4,7 +4,7 @@ from django_jobs import Concurrency, RateLimit, dispatch_many, schedule
 from django_jobs.admin import charts
 from django_jobs.core import envelope
 from django_jobs.features.schedules.scheduler import Scheduler
-from django_jobs.metrics import rollup
+from django_jobs.metrics import histogram, rollup
 from django_jobs.metrics.counts import JobCounts, QueueCounts, Report
 from django_jobs.metrics.queries import Point
 from django_jobs.models import Hold, ScheduleState
@@ -31,7 +31,8 @@ def tiles():
 
 
 def count_runs(queue, runs):
-    rollup.submit("database", Report({queue: QueueCounts(succeeded=runs)}, {"job": JobCounts(succeeded=runs)}))
+    jobs = {"job": JobCounts(succeeded=runs, histogram=histogram.of([0.1] * runs))}
+    rollup.submit("database", Report({queue: QueueCounts(succeeded=runs)}, jobs))
     rollup.roll_up(at_once=True)
 
 
@@ -88,8 +89,9 @@ def test_a_job_that_is_stuck_behind_a_key_counts_everywhere(project):
 @pytest.mark.stores("sqlite", "redis")
 def test_the_wait_for_a_rate_limit_is_no_wait_for_a_worker(project, hand, monkeypatch):
     make_worker("default")
+    then = envelope.timestamp(-7200) / 1000
     with monkeypatch.context() as earlier:
-        earlier.setattr("django_jobs.core.clock.time", lambda then=envelope.timestamp(-7200) / 1000: then)
+        earlier.setattr("django_jobs.core.clock.time", lambda: then)
         dispatch_many(mark.options(rate_limit=RateLimit(1, per=3600)).job(number) for number in range(3))
     Hold.objects.update(due_at=0)
     hand.drain()

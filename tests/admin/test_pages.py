@@ -180,8 +180,10 @@ def test_a_large_list_is_capped_and_reads_no_large_column(project):
     statements = [query["sql"] for query in queries if "django_jobs_failedjob" in query["sql"]]
     assert page.context["cl"].result_count == COUNT_CAP
     assert "More than 10,000" in page.text
-    assert len(statements) == 2
-    assert not [sql for sql in statements if re.search('"envelope"|"traceback"|DISTINCT', sql)]
+    *listing, arguments = statements
+    assert len(listing) == 2
+    assert not [sql for sql in listing if re.search('"envelope"|"traceback"|DISTINCT', sql)]
+    assert re.search(r'"envelope", (1, )?50000\).* IN \(', arguments)
     assert all("LIMIT" in sql for sql in statements if "COUNT(" in sql)
 
 

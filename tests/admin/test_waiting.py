@@ -105,10 +105,10 @@ def test_a_broker_that_cannot_list_jobs_says_so_and_its_outbox_still_works(proje
     assert project.stats() == (2, 0, 0)
 
 
-def test_odd_rows_are_listed_without_their_arguments(db):
+def test_odd_rows_are_listed_and_can_be_cancelled(db):
     client = superuser()
-    ticket = takes.dispatch("marker-secret" * 100_000)
-    renamed = envelope.loads(sealed(mark.job("marker-secret"))[1]) | {"job": "café <Ünï>"}
+    ticket = takes.dispatch("x" * 1_000_000, password="marker-secret")
+    renamed = envelope.loads(sealed(takes.job(password="marker-secret"))[1]) | {"job": "café <Ünï>"}
     for body in ("{broken", envelope.dumps(renamed)):
         QueuedJob.objects.create(connection="old", queue="default", envelope=body)
 

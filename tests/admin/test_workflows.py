@@ -1,13 +1,17 @@
+import json
+
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.core.management import call_command
 
 from django_jobs import Concurrency, RateLimit, batch, dispatch
-from django_jobs.models import FailedJob, JobRecord, WorkflowEvent, WorkflowStep
+from django_jobs.models import FailedJob, JobRecord, QueuedJob, WorkflowEvent, WorkflowStep
 from django_jobs.operations.status import read_status
 from tests.admin.reading import BASE, cancel, form_of, press, statements, words
 from tests.admin.test_pages import staff, superuser
+from tests.sample.jobs.basic import mark
 from tests.sample.jobs.workflows import child, collect, script, scripted, step, undoable
+from tests.support.failures import run
 from tests.workflows.conftest import broken, queue, start
 
 __all__ = ["broken", "queue", "start"]
@@ -57,7 +61,7 @@ def test_a_failed_workflow_shows_its_error_and_is_retried_once_it_is_undone(clie
     ticket = start(lambda flow: (undoable(flow, "charge"), flow.run("ship", child.job("<b>ship</b>"))))
     queue.drain(raises=Exception)
     page = page_of(client, ticket)
-    failed_child = f"{BASE}failedjob/{FailedJob.objects.exclude(job_id=ticket.id).get().pk}/change/"
+    failed_child = f"{BASE}job/{FailedJob.objects.exclude(job_id=ticket.id).get().job_id}/"
 
     assert all(each in words(page) for each in ("charge step undone", "ship child job failed", "<b>ship</b>"))
     assert "<b>ship" not in page.text
@@ -224,7 +228,7 @@ def test_commands_count_a_sleeping_workflow_and_its_undo_job_as_what_they_are(qu
     scripted.options(delay=900).dispatch()
     mark.dispatch()
 
-    [status] = json.loads(run("queue_status", "--json").out)["connections"]
+    [status] = json.loads(run("queue_status", "--connection", "database", "--json").out)["connections"]
     cleared = run("queue_clear", "--no-input").out
 
     assert status["queues"][0]["suspended"] == 1

@@ -47,6 +47,7 @@ class Command(OperatorCommand):
         about = describe(find_job(options["id"]))
         steps = steps_of(about.id) if about.workflow_id == about.id else []
         job = _with_times(asdict(about)) | {
+            "reasons": [reason.text for reason in about.reasons],
             "attempts": [_with_times(asdict(attempt)) for attempt in about.attempts],
             "log": [_with_times(line._asdict()) for line in about.log],
             "steps": [step._replace(error=mask_urls(step.error))._asdict() for step in steps],
@@ -61,7 +62,7 @@ def _with_times(values: dict[str, Any]) -> dict[str, Any]:
 
 def _parts(job: dict[str, Any]) -> Iterator[str]:
     yield table([(label, _cell(job[key])) for key, label in _FACTS.items() if job[key]])
-    if sentences := job["notes"]:
+    if sentences := [*job["reasons"], *job["notes"]]:
         yield "\n".join(map(printable, sentences))
     for title in ("arguments", "options", "context"):
         yield from _section(title, [(name, text or "(cannot be shown)") for name, text in job[title].items()])

@@ -35,8 +35,9 @@
         const body = new URLSearchParams(new FormData(form, button));
         const response = await fetch(url, {method: 'POST', body, headers: {'X-Jobs-Action': '1'}});
         if (response.status === 401) return sayNotice('jobs-signed-out');
-        if (!response.ok) return sayNotice('jobs-no-answer');
         const fresh = new DOMParser().parseFromString(await response.text(), 'text/html');
+        // The page of a job that has just been cancelled is a 404, and still says what happened.
+        if (!response.ok && !fresh.getElementById('jobs-page')) return sayNotice('jobs-no-answer');
         const question = fresh.getElementById('jobs-confirm');
         if (question) return ask(question);
         if (!fresh.querySelector('.messagelist .error')) form.reset();

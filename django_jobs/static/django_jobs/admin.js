@@ -49,7 +49,7 @@
         const options = {headers: {'X-Jobs-Refresh': '1'}, redirect: 'error', signal: AbortSignal.timeout(PATIENCE)};
         const response = await fetch(location.href, options);
         const fresh = new DOMParser().parseFromString(await response.text(), 'text/html').getElementById('jobs-page');
-        if (!response.ok || !fresh) throw new Error('The page did not load.', {cause: response.status});
+        if (!fresh) throw new Error('The page did not load.', {cause: response.status});
         return fresh;
     }
 

@@ -8,7 +8,7 @@ logger = logging.getLogger(__name__)
 
 @job
 def bill(note, reference="", api_token=None):
-    until_fixed.dispatch(note, reference=reference)
+    until_fixed.dispatch(note=note, reference=reference)
 
 
 @job(tries=1)
