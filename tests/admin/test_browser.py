@@ -174,6 +174,15 @@ def test_an_action_is_sent_once_and_leaves_the_page_as_it_was(project, hand, mon
         expect(page.locator("tr", has_text=delayed[21].id)).to_be_in_viewport()
         expect(page.locator(".jobs-card [aria-current]")).to_have_text("Delayed 29")
 
+        page.get_by_role("link", name=delayed[21].id).click()
+        page.get_by_role("button", name="Run now").click()
+        expect(page.locator(".jobs-verdict")).to_contain_text("Waiting for a free worker")
+        page.get_by_role("button", name="Cancel…").click()
+        page.get_by_role("button", name="Cancel for good").click()
+        expect(messages).to_have_text(f"Cancelled the job {delayed[21].id}.")
+        assert all("404" in problem for problem in problems)  # Nothing is left of a plain job that was cancelled.
+        problems.clear()
+
         page.goto("hold/")
         page.get_by_role("textbox", name="Search").fill("acme")
         page.keyboard.press("Enter")

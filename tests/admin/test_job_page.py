@@ -11,7 +11,7 @@ from django_jobs.models import FailedJob, JobRecord
 from django_jobs.worker.controls import pause
 from tests.admin.reading import BASE, cancel, press, words
 from tests.admin.test_pages import staff, superuser
-from tests.sample.factories import NoteFactory
+from tests.sample.factories import NoteFactory, UserFactory
 from tests.sample.jobs.basic import mark
 from tests.sample.jobs.found import bill, chatter
 from tests.sample.jobs.limited import ends
@@ -29,6 +29,10 @@ def shown(job_id):
     return json.loads(run("queue_show", job_id, "--json").out)
 
 
+def linked_on_staff_site(path):
+    return set(re.findall(r'href="/staff/django_jobs/job/(\w+)/"', superuser().get(f"/staff/{path}").text))
+
+
 def buttons(page):
     return re.findall(r'<button class="jobs-button[^>]*>([^<]*)<', page.text)
 
@@ -38,7 +42,7 @@ def test_a_waiting_job_says_why_and_has_the_buttons_that_apply(project, hand):
     worker = make_worker("default")
     rated, limited = mark.options(rate_limit=RateLimit(1, per=3600)), mark.options(concurrency=Concurrency(1))
     rated.dispatch()
-    throttled, workflow = rated.dispatch(), order.dispatch(1)
+    throttled, workflow = rated.dispatch(), order.dispatch(NoteFactory())
     hand.drain()
     ready, blocked = limited.dispatch(), limited.dispatch()
     superseded, debounced = (mark.options(debounce=Debounce(900)).dispatch() for _ in range(2))
@@ -129,15 +133,15 @@ def test_log_lines_are_shown_masked_and_as_text(db, hand):
 
 
 def test_a_job_links_to_its_object_and_to_the_job_that_dispatched_it(db, hand):
-    note = NoteFactory()
-    parent = bill.options(track=True, timeout=None).dispatch(note)
+    user = UserFactory()
+    parent = bill.options(track=True, timeout=None).dispatch(user)
     hand.finish(*hand.claim())
 
     [child] = superuser().get(f"{BASE}queuedjob/").context["rows"]
     page = page_of(child["job"].id)
 
-    assert f'href="{BASE}job/{parent.id}/">{bill.name}<' in page.text
-    assert f'href="/admin/sample/note/{note.pk}/change/"' in page.text
+    assert f'href="{BASE}job/{parent.id}/">{bill.job(user).name}<' in page.text
+    assert f'href="/admin/auth/user/{user.pk}/change/"' in page.text
 
 
 def test_an_unknown_id_is_said_to_be_unknown(db):
@@ -145,8 +149,8 @@ def test_an_unknown_id_is_said_to_be_unknown(db):
     assert "No job with the id" in run("queue_show", "f" * 32).err
 
 
-def test_every_id_on_a_page_links_to_its_job(db, hand):
-    note, workflow = NoteFactory(), order.dispatch(1)
+def test_every_id_on_a_page_links_to_its_job(db, hand, settings):
+    note, workflow = NoteFactory(), order.dispatch(NoteFactory())
     ends.options(timeout=None).dispatch("error", note)
     hand.drain()
     limited = mark.options(concurrency=Concurrency(1), track=True)
@@ -170,8 +174,8 @@ def test_every_id_on_a_page_links_to_its_job(db, hand):
 
     for path, ids in pages.items():
         assert set(re.findall(rf'href="{BASE}job/(\w+)/"', client.get(BASE + path).text)) >= set(ids), path
-    of_note = client.get(f"/admin/sample/note/{note.pk}/change/").text
-    assert set(re.findall(rf'href="{BASE}job/(\w+)/"', of_note)) == {failed, holder.id, waiter.id}
+    settings.ROOT_URLCONF = "tests.admin.urls"
+    assert linked_on_staff_site(f"sample/note/{note.pk}/change/") == {failed, holder.id, waiter.id}
 
 
 def test_rows_of_one_job_type_differ_by_their_arguments(db):
@@ -185,11 +189,11 @@ def test_rows_of_one_job_type_differ_by_their_arguments(db):
     assert "label='initech'" in words(client.get(f"{BASE}failedjob/"))
 
 
+@pytest.mark.urls("tests.admin.urls")
 def test_an_object_has_the_jobs_of_its_multi_table_parent_and_child(db, hand):
     club = Club.objects.create(name="chess")
     ids = {ends.options(timeout=None).dispatch("error", each).id for each in (club, Team.objects.get())}
     hand.drain()
 
-    for label in ("sample.club", "sample.team"):
-        page = superuser().get(f"{BASE}job/", {"q": f"{label} chess"})
-        assert set(re.findall(rf'href="{BASE}job/(\w+)/"', page.text)) == ids
+    for path in ("sample/team/chess/change/", "sample/club/chess/change/", "django_jobs/job/?q=sample.club+chess"):
+        assert linked_on_staff_site(path) == ids

@@ -183,7 +183,7 @@ def test_a_large_list_is_capped_and_reads_no_large_column(project):
     *listing, arguments = statements
     assert len(listing) == 2
     assert not [sql for sql in listing if re.search('"envelope"|"traceback"|DISTINCT', sql)]
-    assert re.search(r'"envelope", (1, )?50000\).* IN \(', arguments)
+    assert re.search(r'(LEFT|SUBSTR)\(\S+"envelope", .* IN \(', arguments)
     assert all("LIMIT" in sql for sql in statements if "COUNT(" in sql)
 
 

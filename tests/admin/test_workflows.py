@@ -5,7 +5,7 @@ from django.contrib.admin.models import LogEntry
 from django.core.management import call_command
 
 from django_jobs import Concurrency, RateLimit, batch, dispatch
-from django_jobs.models import FailedJob, JobRecord, QueuedJob, WorkflowEvent, WorkflowStep
+from django_jobs.models import FailedJob, JobRecord, WorkflowEvent, WorkflowStep
 from django_jobs.operations.status import read_status
 from tests.admin.reading import BASE, cancel, form_of, press, statements, words
 from tests.admin.test_pages import staff, superuser
@@ -228,9 +228,11 @@ def test_commands_count_a_sleeping_workflow_and_its_undo_job_as_what_they_are(qu
     scripted.options(delay=900).dispatch()
     mark.dispatch()
 
-    [status] = json.loads(run("queue_status", "--connection", "database", "--json").out)["connections"]
+    [status] = json.loads(run("queue_status", "database", "--json").out)["connections"]
     cleared = run("queue_clear", "--no-input").out
 
     assert status["queues"][0]["suspended"] == 1
     assert cleared == "Deleted 1 job from database/default.\nCancelled 2 workflows.\n"
-    assert QueuedJob.objects.get().name == f"{JobRecord.objects.get(id=ticket.id).name}:undo"
+    assert (
+        JobRecord.objects.get(state=JobRecord.State.QUEUED).name == f"{JobRecord.objects.get(id=ticket.id).name}:undo"
+    )
