@@ -42,7 +42,7 @@ def test_a_schedule_is_added_listed_paused_resumed_and_deleted():
         ({"job": "tests.sample.jobs.basic.mark"}, "job", "valid choice"),
         ({"arguments": "{'label': 'x'}"}, "arguments", "double quotes"),
         ({"arguments": "[" * 200_000}, "arguments", "JSON"),
-        ({"arguments": '{"note": 404}'}, "arguments", "No Note"),
+        ({"arguments": '{"note": 404}'}, "arguments", "does not exist"),
         ({"arguments": '{"label": "\\ud800"}'}, "arguments", "cannot store"),
     ],
 )

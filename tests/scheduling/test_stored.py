@@ -103,6 +103,16 @@ def test_an_idle_scheduler_reads_one_index_entry(db):
         assert "look_at" in str(cursor.execute(f"EXPLAIN QUERY PLAN {query['sql']}").fetchall())
 
 
+def test_the_objects_of_the_due_schedules_load_in_one_query(db, look):
+    notes = NoteFactory.create_batch(3)
+    for note in notes:
+        store(f"for {note.pk}", arguments={"note": note})
+    with CaptureQueriesContext(connection) as queries:
+        look(NOON)
+    assert sum("sample_note" in query["sql"] for query in queries) == 1
+    assert len({json.dumps(json.loads(job.envelope)["args"]) for job in QueuedJob.objects.all()}) == 3
+
+
 def test_a_new_schedule_runs_no_earlier_slot(db, look):
     look(NOON + MINUTE)
     store()
@@ -177,8 +187,8 @@ def test_a_schedule_that_cannot_run_is_reported_spares_the_others_and_can_be_pau
     note.delete()
     look(NOON)
     assert queued() == [("sound", NOON)]
-    assert "'broken' cannot run. No Note has the primary key in 'note'." in caplog.text
-    assert "No Note" in list_schedules()[0].problem
+    assert "'broken' cannot run. The Note in 'note' does not exist." in caplog.text
+    assert "does not exist" in list_schedules()[0].problem
     row.enabled = False
     row.save(update_fields=["enabled"])
     assert list_schedules()[0].is_paused
@@ -247,7 +257,7 @@ def test_a_dump_loads_again_and_runs(db, look, tmp_path):
         ({"arguments": {"label": 1}}, "arguments", "must be of type str"),
         ({"arguments": {"label": "\0"}}, "arguments", "cannot store"),
         ({"arguments": {"since": "soon"}}, "arguments", "must be of type date"),
-        ({"arguments": {"note": 10**30}}, "arguments", "No Note"),
+        ({"arguments": {"note": 10**30}}, "arguments", "does not exist"),
         ({"arguments": {"password": {1, 2}}}, "arguments", "of type set"),
         ({"job": sealed}, "arguments", "note"),
     ],

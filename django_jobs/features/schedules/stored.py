@@ -1,6 +1,6 @@
 """Validates a StoredSchedule, and makes its plan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta, tzinfo
 from functools import lru_cache
@@ -18,7 +18,7 @@ from django_jobs.dispatching.route import new_id, route_for
 from django_jobs.drivers import get_driver, stand_ins
 from django_jobs.exceptions import InvalidSchedule, JobsError
 from django_jobs.features.schedules.declaring import CATCH_UP, Plan, declared, zone_of
-from django_jobs.features.schedules.stored_arguments import from_json, to_json
+from django_jobs.features.schedules.stored_arguments import Loaded, from_json, load_objects, to_json
 from django_jobs.features.schedules.timing import Cron, Interval, Timing
 from django_jobs.models import StoredSchedule
 from django_jobs.models.schedules import name_of_job
@@ -39,11 +39,16 @@ def _timing(cron: str, every: timedelta | None, zone: tzinfo) -> Timing:
     return Cron(cron, zone) if cron else Interval(every)
 
 
-def plan_of(row: StoredSchedule) -> Plan:
+def objects_in(rows: Iterable[StoredSchedule]) -> Loaded:
+    """Load the model objects in the arguments of many schedules at once, for plan_of()."""
+    return load_objects((definition, row.arguments) for row in rows if (definition := registry.get(row.job)))
+
+
+def plan_of(row: StoredSchedule, loaded: Loaded | None = None) -> Plan:
     """Return the plan, or raise InvalidSchedule. update() and fixtures validate nothing, and a deploy changes jobs."""
     try:
         _require_own_name(row.name)
-        work = _bind(_definition(row.job), row.arguments)
+        work = _bind(_definition(row.job), row.arguments, loaded or {})
         return Plan(
             name=row.name,
             former_names=(),
@@ -85,7 +90,7 @@ def check(row: StoredSchedule) -> dict[str, str]:
         _require_a_worker(definition)
         with checking("arguments"):
             row.arguments = to_json(definition, {} if row.arguments is None else row.arguments)
-            work = _bind(definition, row.arguments)
+            work = _bind(definition, row.arguments, {})
             route_for(work).serialize_with_headers(work, new_id(), capture_locale())
             _require_no_secret(work, row.arguments)
     return problems
@@ -136,8 +141,8 @@ def _require_a_worker(definition: Definition) -> None:
         raise ValueError(f"{definition.name} uses a sync connection, which has no worker to run it.")
 
 
-def _bind(definition: Definition, stored: Any) -> BoundJob:
-    arguments = from_json(definition, stored)
+def _bind(definition: Definition, stored: Any, loaded: Loaded) -> BoundJob:
+    arguments = from_json(definition, stored, loaded)
     try:
         return definition.sender.options().job(**arguments)  # type: ignore[attr-defined, no-any-return]
     except (JobsError, DatabaseError):

@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
@@ -14,20 +16,41 @@ from uuid import UUID
 
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db import router
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
 from django_jobs.core.definition import VARIADIC, Arguments, Definition
 from django_jobs.core.envelope import UNSTORABLE
 
+_UNREADABLE = (ValueError, TypeError, AttributeError, ArithmeticError, ValidationError)
 _FROM_TEXT = (UUID, Decimal, PurePath)
+Loaded = Mapping[tuple[type, str], Model]  # Objects by their class and the text of their primary key.
 
 
-def from_json(definition: Definition, stored: Any) -> Arguments:
+def load_objects(calls: Iterable[tuple[Definition, Any]]) -> Loaded:
+    """Load the objects of many stored arguments, in one query for each model. from_json() reports wrong keys."""
+    keys = defaultdict(set)
+    for definition, stored in calls:
+        for name, kinds in _annotated_classes(definition).items():
+            if isinstance(stored, dict) and isinstance(stored.get(name), int | str) and issubclass(kinds[0], Model):
+                with suppress(*_UNREADABLE):
+                    keys[kinds[0]].add(kinds[0]._meta.pk.to_python(stored[name]))
+    loaded: dict[tuple[type, str], Model] = {}
+    for kind, wanted in keys.items():
+        with suppress(*_UNREADABLE):
+            loaded |= {(kind, str(each.pk)): each for each in _objects_of(kind).filter(pk__in=wanted)}
+    return loaded
+
+
+def _objects_of(kind: type[Model]) -> QuerySet[Model]:
+    return kind._base_manager.using(router.db_for_write(kind))
+
+
+def from_json(definition: Definition, stored: Any, loaded: Loaded) -> Arguments:
     """Return the values for the job, or raise ValueError. Its message has no value, because it may be logged."""
     if not isinstance(stored, dict):
         raise ValueError('Give the arguments by name, as in {"customer": 7}.')
     kinds = _annotated_classes(definition)
-    return {name: _converted(name, value, kinds.get(name, ())) for name, value in stored.items()}
+    return {name: _converted(name, value, kinds.get(name, ()), loaded) for name, value in stored.items()}
 
 
 def to_json(definition: Definition, given: Any) -> Any:
@@ -44,7 +67,8 @@ def to_json(definition: Definition, given: Any) -> Any:
             raise ValueError(f"{name!r} has a character that a database cannot store.")
         stored[name] = json.loads(text or "null")
         kinds = _annotated_classes(definition).get(name, ())
-        if text is None or (stored[name] != value and _converted(name, stored[name], kinds) != value):
+        own = {(type(value), str(value.pk)): value} if isinstance(value, Model) else {}
+        if text is None or (stored[name] != value and _converted(name, stored[name], kinds, own) != value):
             raise ValueError(
                 f"{name!r} is of type {type(value).__name__}, and would not arrive as it is. Pass JSON values. For "
                 "a model, a UUID, a Decimal, a date, a path or an enum, annotate the job's parameter with its class."
@@ -62,13 +86,14 @@ def _plain(value: Any) -> Any:
     raise TypeError
 
 
-def _converted(name: str, value: Any, kinds: tuple[type, ...]) -> Any:
+def _converted(name: str, value: Any, kinds: tuple[type, ...], loaded: Loaded) -> Any:
     if not kinds or value is None or isinstance(value, kinds) or (float in kinds and isinstance(value, int)):
         return value
     for kind in kinds:
         try:
             if issubclass(kind, Model):
-                return kind._base_manager.using(router.db_for_write(kind)).get(pk=kind._meta.pk.to_python(value))
+                found = loaded.get((kind, str(value)))
+                return _objects_of(kind).get(pk=kind._meta.pk.to_python(value)) if found is None else found
             if issubclass(kind, date | time):
                 return kind.fromisoformat(value)
             if issubclass(kind, Enum):
@@ -76,8 +101,8 @@ def _converted(name: str, value: Any, kinds: tuple[type, ...]) -> Any:
             if issubclass(kind, _FROM_TEXT) and isinstance(value, str | int | float):
                 return kind(str(value))
         except ObjectDoesNotExist:
-            raise ValueError(f"No {kind.__name__} has the primary key in {name!r}.") from None
-        except (ValueError, TypeError, AttributeError, ArithmeticError, ValidationError):
+            raise ValueError(f"The {kind.__name__} in {name!r} does not exist.") from None
+        except _UNREADABLE:
             continue
     expected = " or ".join("None" if kind is type(None) else kind.__name__ for kind in kinds)
     raise ValueError(f"{name!r} must be of type {expected}, and this {type(value).__name__} cannot be read as that.")

@@ -17,7 +17,8 @@ from django_jobs.exceptions import InvalidSchedule, NotMigrated, StoreUnavailabl
 from django_jobs.features.schedules import slots
 from django_jobs.features.schedules.declaring import Plan
 from django_jobs.features.schedules.runs import Due, blank_state, digest, start_runs
-from django_jobs.features.schedules.stored import plan_of
+from django_jobs.features.schedules.stored import objects_in, plan_of
+from django_jobs.features.schedules.stored_arguments import Loaded
 from django_jobs.models import ScheduleState, StoredSchedule
 from django_jobs.models.paging import PAGE
 from django_jobs.private_apis import delete_without_signals
@@ -117,7 +118,7 @@ class _Page:
         self.rows = list(self._due.order_by("look_at").select_for_update(skip_locked=True)[:PAGE])
         if not self.rows:
             return
-        states = self._locked_states()
+        states, loaded = self._locked_states(), objects_in(row for row in self.rows if row.enabled)
         due, by_next_look = [], defaultdict(list)
         for row in self.rows:
             state = states[row.id]
@@ -125,7 +126,7 @@ class _Page:
             try:
                 if not row.enabled:
                     self._stop(state)
-                elif slot := self._advance(plan := _workable_plan(row), state, row.changed_at or self._now):
+                elif slot := self._advance(plan := _workable_plan(row, loaded), state, row.changed_at or self._now):
                     due.append(Due(plan, state, slot))
                 by_next_look[state.next_at].append(row.id)
             except InvalidSchedule as error:
@@ -175,8 +176,8 @@ class _Page:
         return slot
 
 
-def _workable_plan(row: StoredSchedule) -> Plan:
-    plan = plan_of(row)
+def _workable_plan(row: StoredSchedule, loaded: Loaded) -> Plan:
+    plan = plan_of(row, loaded)
     if plan.runs_inline:
         raise InvalidSchedule(f"The schedule {row.name!r} does not run, since its connection is a sync one.")
     return plan
