@@ -88,6 +88,8 @@ GROUPS = {
         *on_both("tracked", redis="huey", postgres="huey"),
         *on_both("rate_empty", redis="huey", postgres="huey"),
         *on_both("site_rate", "site_wait", redis="celery huey", postgres="huey"),
+        Row("celery_tasks", "redis", "celery", target=2),
+        Row("celery_acks_late", "redis", "celery", target=5),
         once("tasks", "postgres", "django_tasks_db", target=10),
         once("sleep", "redis", "dramatiq", "celery", bound=90),
         once("sleep_memory", "redis", "dramatiq", "celery", target=1),

@@ -25,6 +25,8 @@ def settings(trial):
         "CELERY_RESULT_BACKEND": trial["redis_url"] if has_results else None,
         "CELERY_BROKER_URL": trial["redis_url"],
         "CELERY_TASK_IGNORE_RESULT": not has_results,
+        "CELERY_TASK_ACKS_LATE": trial["work"] == "celery_acks_late",
+        "CELERY_IMPORTS": ["benchmarks.project.celery_tasks"] if trial["work"].startswith("celery") else [],
         # Its advice is a deep prefetch for short tasks, and none where some are long.
         "CELERY_WORKER_PREFETCH_MULTIPLIER": 1 if trial["work"] == "mixed" else 128,
         "CELERY_DB_REUSE_MAX": 10**9,  # Or it may close Django's connections around every task.

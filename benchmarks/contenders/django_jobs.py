@@ -1,6 +1,6 @@
 """django_jobs, through its public API and with its default settings."""
 
-from benchmarks.contenders import QUEUES
+from benchmarks.contenders import QUEUES, celery
 
 _WORKER = "manage.py queue_work"
 WORKERS = [f"{_WORKER} --processes 2"]
@@ -14,7 +14,7 @@ STOP_TIMEOUT = 10
 TRANSACTIONAL = MODEL_ARGUMENTS = True
 _RECORDED = {"one_key": 2000, "many_keys": 4000, "unique": 4000, "rate_empty": 4000, "tracked": 8000, "batch": 15_000}
 _LOADS = {"query": 4500, "model_argument": 4500, "large_arguments": 2000, "retries": 4000, "due_together": 20_000}
-_LOADS |= {"insert_rows": 4000, "insert_items": 20_000}
+_LOADS |= {"insert_rows": 4000, "insert_items": 20_000, "celery_tasks": 6000}
 RATES = {
     "redis": {"drain": 100_000, "bulk": 120_000, "single": 15_000, **_RECORDED, **_LOADS},
     "postgres": {
@@ -52,6 +52,10 @@ def settings(trial):
         own["JOBS"] = {"DEFAULT": "sqs", "CONNECTIONS": {"sqs": connection}}
     if trial["work"].startswith("task"):
         own["TASKS"] = {"default": {"BACKEND": "django_jobs.contrib.tasks.JobsBackend"}}
+    if trial["work"].startswith("celery"):
+        celery.application()
+        own["INSTALLED_APPS"].append("django_jobs.contrib.celery")
+        own |= celery.settings(trial) | {"CELERY_BROKER_URL": "django-jobs://"}
     if trial["work"] == "dashboard":
         from tests import settings as site
 

@@ -1,8 +1,9 @@
-"""django.tasks, mail and notifications."""
+"""django.tasks, Celery tasks, mail and notifications."""
 
 import time
 from importlib import import_module
 
+from benchmarks.contenders import celery
 from benchmarks.contenders.django_tasks_db import dispatch_many
 from benchmarks.probes import peak_megabytes
 from benchmarks.work import work
@@ -21,6 +22,20 @@ def task_results(trial):
 
 def fill(count, task):
     dispatch_many(getattr(import_module("benchmarks.project.django_tasks"), task), range(count))
+
+
+@work("Drain unchanged no-op Celery tasks", "tasks/s")
+def celery_tasks(trial):
+    return drain(trial, trial.job_count("celery_tasks"), fill_with_celery)
+
+
+@work("Drain unchanged no-op Celery tasks with acks_late", "tasks/s")
+def celery_acks_late(trial):
+    return celery_tasks(trial)
+
+
+def fill_with_celery(count):
+    celery.dispatch_many(import_module("benchmarks.project.celery_tasks").noop, range(count))
 
 
 @work("Queue a mail, beyond the time to build it", "ms")
