@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
 from django_jobs import parsing
 from django_jobs.core.attempt import running
@@ -100,7 +100,7 @@ def _parse(owner: str, name: str, options: dict[str, Any], parse: Callable[[Any]
         raise InvalidOption(f"{owner}: {name} must be {expected}, not {value!r}.") from None
 
 
-class BulkFunction(JobFunction[[T], R]):
+class BulkFunction(JobFunction[[T], R], Generic[T, R]):  # Early releases of Python 3.11 do not find T in the list.
     """A function that is called with a list of items, and dispatched with one."""
 
     def _define(self, function: Callable[..., Any], options: OptionValues) -> FunctionDefinition:
