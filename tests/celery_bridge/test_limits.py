@@ -1,4 +1,6 @@
-"""Celery's rate_limit, and the limits that routes give to a task."""
+"""What holds a task back: Celery's rate_limit and revoke(), and the limits that routes give to it."""
+
+from importlib import import_module
 
 import pytest
 
@@ -39,3 +41,16 @@ def test_a_route_makes_a_queue_fair(project, tasks, journal):
     project.drain()
 
     assert "small" in journal.labels()[:2]
+
+
+@pytest.mark.parametrize("others", [0, 1500])
+def test_only_the_revoked_task_is_skipped(app, tasks, queue, journal, others):
+    models = import_module("django_jobs.contrib.celery.models")
+    models.Revocation.objects.bulk_create(models.Revocation(key=f"{number:064}") for number in range(others))
+    results = [tasks.note.delay(label) for label in "abc"]
+
+    results[1].revoke()
+    queue.drain()
+
+    assert journal.labels() == ["a", "c"]
+    assert results[1].state == "REVOKED"

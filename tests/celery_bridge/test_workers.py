@@ -186,8 +186,9 @@ def test_time_limits(project, tasks, journal, threads):
     soft = tasks.gives_up.apply_async(soft_time_limit=1)
     hard = tasks.stuck.apply_async(time_limit=1)
 
-    project.drain("--threads", threads)
+    worker = project.drain("--threads", threads)
 
+    assert ("runs alone in its process" in worker.stderr) is (threads != "1")
     assert tidy.get() == "cleaned up"
     assert isinstance(soft.result, SoftTimeLimitExceeded)
     assert isinstance(hard.result, TimeLimitExceeded)

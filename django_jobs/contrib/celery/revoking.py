@@ -14,11 +14,14 @@ from django_jobs.contrib.celery.project import get_app
 
 KEPT_FOR = timedelta(days=366)  # A revocation must outlast the task's countdown.
 _TRUSTED_FOR = 0.25
+_MOST_KEYS = 1000
 
-_table_was_empty_at = 0.0
+_last_read: tuple[float, frozenset[str]] = 0.0, frozenset()  # When the table was read, and its keys.
 
 
 def revoke(task_ids: Sequence[str], *, terminate: bool) -> None:
+    global _last_read
+    _last_read = 0.0, frozenset()  # Under fake(), this process also runs the tasks.
     rows = Revocation.objects
     rows.filter(written_at__lt=timezone.now() - KEPT_FOR).delete()
     for task_id in task_ids:
@@ -37,14 +40,18 @@ def _store_states(task_ids: Sequence[str]) -> None:
 
 
 def is_revoked(task_id: str, due: float) -> bool:
-    """While no task at all is revoked, one query serves a quarter of a second of the tasks that were already due."""
-    global _table_was_empty_at
-    now = time.time()
-    if due < _table_was_empty_at <= now < _table_was_empty_at + _TRUSTED_FOR:
-        return False
-    if not Revocation.objects.exists():
-        _table_was_empty_at = now
-        return False
+    """One query serves a quarter of a second of the tasks that were already due, unless very many are revoked."""
+    global _last_read
+    now, (read_at, keys) = time.time(), _last_read
+    if not read_at <= now < read_at + _TRUSTED_FOR:
+        keys = frozenset(Revocation.objects.values_list("key", flat=True)[: _MOST_KEYS + 1])
+        _last_read = now, keys
+    elif due >= read_at:
+        return _has_row(task_id)
+    return _has_row(task_id) if len(keys) > _MOST_KEYS else bool(keys) and key_of(task_id) in keys
+
+
+def _has_row(task_id: str) -> bool:
     return Revocation.objects.filter(key=key_of(task_id)).exists()
 
 

@@ -1,5 +1,6 @@
 """Makes an executor act as a process of Celery's pool, and keeps `celery worker` from starting."""
 
+import logging
 import os
 from typing import Any
 
@@ -9,6 +10,8 @@ from celery._state import _set_task_join_will_block
 from django_jobs import signals
 from django_jobs.contrib.celery import interrupting, running
 from django_jobs.contrib.celery.project import URL, get_app
+
+logger = logging.getLogger("django_jobs.worker")
 
 
 def connect() -> None:
@@ -22,6 +25,8 @@ def _start(threads: int, **kwargs: Any) -> None:
     interrupting.start()
     # Celery refuses result.get() in a task, since it can deadlock. That flag is global, so its thread pool does not.
     _set_task_join_will_block(threads == 1)
+    if threads > 1 and not all(task.acks_late or name.startswith("celery.") for name, task in get_app().tasks.items()):
+        logger.warning("A Celery task without acks_late runs alone in its process. Use --processes, not --threads.")
     get_app().loader.init_worker()
     get_app().loader.init_worker_process()
     celery_signals.worker_process_init.send(sender=None)
