@@ -190,6 +190,14 @@ def test_request_user_arrives_as_the_user(db, rf, client):
     assert (type(arrived := round_trip(user_of_request())), arrived) == (User, user)
 
 
+def test_nested_models_are_read_with_one_query_for_each_model(db, django_assert_num_queries):
+    value = [{"note": note, "by": (UserFactory(), 1)} for note in NoteFactory.create_batch(3)]
+    payload = stored(value)
+
+    with django_assert_num_queries(2):
+        assert codec.decode_named(payload)["value"] == value
+
+
 def test_a_list_of_models_is_read_afresh_in_one_query_and_keeps_its_order(db, django_assert_num_queries):
     one, two, three = NoteFactory.create_batch(3)
     payload = stored([three, one, two, one])

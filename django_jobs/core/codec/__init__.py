@@ -5,5 +5,6 @@ A type that JSON lacks is written as {"$": [tag, ...]}. So is a user's dict that
 
 from django_jobs.core.codec.decoding import decode_named
 from django_jobs.core.codec.encoding import MAX_DEPTH, TOO_LARGE, encode_named
+from django_jobs.core.codec.instances import Instances
 
-__all__ = ["MAX_DEPTH", "TOO_LARGE", "decode_named", "encode_named"]
+__all__ = ["MAX_DEPTH", "TOO_LARGE", "Instances", "decode_named", "encode_named"]

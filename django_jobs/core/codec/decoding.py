@@ -16,6 +16,7 @@ from django.utils.safestring import SafeString
 
 from django_jobs.core.codec.converters import converter_for
 from django_jobs.core.codec.encoding import PATHS
+from django_jobs.core.codec.instances import Instances
 from django_jobs.core.codec.pydantic_types import build_model, family_of
 from django_jobs.core.codec.references import find_signed, find_type
 from django_jobs.core.codec.zones import zone_from_name
@@ -31,14 +32,19 @@ _DAMAGE = (
 )
 
 
-def decode_named(stored: dict[str, Any], *, rows: bool = True, code: bool = False) -> dict[str, Any]:
-    """Deserialize the values. With rows=False, check that each model class exists, but query no rows."""
+def decode_named(
+    stored: dict[str, Any], *, rows: bool = True, code: bool = False, instances: Instances | None = None
+) -> dict[str, Any]:
+    """Deserialize the values. With rows=False, check that each model class exists, but query no rows.
+
+    Calls that share `instances` share its queries.
+    """
     values = stored.copy()
     for name, value in stored.items():
         if type(value) not in (list, dict):
             continue
         try:
-            values[name] = Decoder(rows, code).decode(value)
+            values[name] = Decoder(rows, code, instances or Instances(value)).decode(value)
         except MissingModel as missing:
             raise MissingModel(f"The {missing} in the argument {name!r} no longer exists.") from None
         except _DAMAGE as error:
@@ -47,16 +53,17 @@ def decode_named(stored: dict[str, Any], *, rows: bool = True, code: bool = Fals
 
 
 class Decoder:
-    __slots__ = ("code", "rows")
+    __slots__ = ("code", "instances", "rows")
 
-    def __init__(self, rows: bool, code: bool) -> None:
+    def __init__(self, rows: bool, code: bool, instances: Instances) -> None:
         self.rows = rows
         self.code = code
+        self.instances = instances
 
     def decode(self, value: Any) -> Any:
         kind = type(value)
         if kind is list:
-            return self._list(value)
+            return [self.decode(item) if type(item) in (list, dict) else item for item in value]
         if kind is not dict:
             return value
         if "$" not in value:
@@ -66,31 +73,12 @@ class Decoder:
             return _SCALARS[tag](*parts)
         return _COMPOUNDS[tag](self, *parts)
 
-    def _list(self, values: list[Any]) -> list[Any]:
-        if len(values) > 1 and self.rows and (rows := self._rows_in_one_query(values)):
-            return rows
-        return [self.decode(item) if type(item) in (list, dict) else item for item in values]
-
-    def _rows_in_one_query(self, values: list[Any]) -> list[Model] | None:
-        if not all(type(item) is dict and item.get("$", [None])[0] == "model" for item in values):
-            return None
-        _, labels, keys, aliases = zip(*(item["$"] for item in values), strict=True)
-        if len(set(zip(labels, aliases, strict=True))) > 1:
-            return None
-        model = _model_class(labels[0], aliases[0])
-        wanted = [model._meta.pk.to_python(self.decode(key)) for key in keys]
-        if model._meta.is_composite_pk:
-            return None
-        found = model._base_manager.using(aliases[0]).in_bulk(wanted)
-        # If a key was not found, the caller loads the rows one by one: the database may match it in another case.
-        return [found[key] for key in wanted] if all(key in found for key in wanted) else None
-
     def model(self, label: str, key: Any, alias: str) -> Model | None:
         model = _model_class(label, alias)
         if not self.rows:
             return None
         try:
-            return model._base_manager.using(alias).get(pk=self.decode(key))
+            return self.instances.get(model, label, key, alias, self.decode)
         except model.DoesNotExist:  # type: ignore[attr-defined]
             raise MissingModel(model._meta.label) from None
 

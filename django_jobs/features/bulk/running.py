@@ -15,7 +15,6 @@ from django_jobs.db.sql import query
 from django_jobs.exceptions import MissingModel, Release, UnknownJob, UnreadableEnvelope
 from django_jobs.features.bulk import calls, rows
 from django_jobs.features.bulk.calls import NAME
-from django_jobs.features.bulk.preloading import with_models
 from django_jobs.features.limits.slots import SlotFeature
 from django_jobs.lifecycle import following, records
 from django_jobs.lifecycle.features import features_among, header_problem
@@ -46,22 +45,21 @@ class Call(RunHook):
         with translate_errors():
             found = query(_STARTED, rows.call_key(leader_id), on_indexes=True)
             bodies = {row.job_id: row.envelope for row in found if row.envelope and row.job_id != leader_id}
-            stored = {leader_id: own}
+            stored = {}
             for follower in self._admit(list(bodies.values())):
                 with suppress(*_LOAD_ERRORS):
                     if (arguments := stored_arguments(follower)).keys() == own.keys():
                         stored[follower["id"]] = arguments
-        values = dict(zip(stored, with_models([arguments[name] for arguments in stored.values()]), strict=True))
-        own_value, items = values.pop(leader_id), {}
-        for job_id, value in values.items():
+        instances, items = codec.Instances([own, *stored.values()]), {}
+        for job_id, arguments in stored.items():
             try:
-                items[job_id] = codec.decode_named({name: value})[name]
+                items[job_id] = codec.decode_named(arguments, instances=instances)[name]
             except _LOAD_ERRORS:
                 continue
         if left_out := bodies.keys() - items.keys():
             transact(partial(self._send_alone, left_out))
         self.attempt.additions += bool(items)
-        items[leader_id] = codec.decode_named({name: own_value})[name]
+        items[leader_id] = codec.decode_named(own, instances=instances)[name]
         self.item_ids = [row.job_id for row in found if row.job_id in items] or [leader_id]
         return [items[job_id] for job_id in self.item_ids]
 
