@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from django_jobs.admin.jobs import JobAdmin
 
 _TITLES = {"failed": _("Failed"), "waiting": _("Waiting or running"), "recent": _("Ended recently")}
-_DEEP = 10  # "Search further" reads this many times as many waiting jobs.
 
 
 def search_context(admin: "JobAdmin", request: HttpRequest) -> dict[str, Any]:
@@ -48,14 +47,14 @@ def search_context(admin: "JobAdmin", request: HttpRequest) -> dict[str, Any]:
 def _section(admin: "JobAdmin", request: HttpRequest, text: str, kind: str) -> dict[str, Any]:
     query, position = Query(text), request.GET.get("before", "")
     before = int(position) if position.isdecimal() and len(position) < 19 else None
-    further, notes = "", []
+    further, notes, is_deep = "", [], "deep" in request.GET
+    depth = searching.GREATEST_DEPTH if is_deep else searching.DEPTH
     if kind == "waiting":
-        is_deep = "deep" in request.GET
-        results = searching.search_waiting(query, searching.DEPTH * (_DEEP if is_deep else 1))
+        results = searching.search_waiting(query, depth)
         further = _url(text, kind, deep=1) if results.is_cut and not (is_deep or results.has_more) else ""
     elif kind == "failed":
         failures = admin.admin_site.get_model_admin(FailedJob)
-        results = searching.search_failed(query, failures.get_queryset(request), before)
+        results = searching.search_failed(query, failures.get_queryset(request), depth, before)
         results.jobs = [job for job in results.jobs if failures.has_view_permission(request, job.failed)]
     else:
         results, notes = searching.search_recent(query, before), _history_notes()
@@ -67,7 +66,7 @@ def _section(admin: "JobAdmin", request: HttpRequest, text: str, kind: str) -> d
         ],
         "gaps": _gaps(results),
         "notes": notes,
-        "further": _url(text, kind, before=results.before) if results.before else further,
+        "further": _url(text, kind, before=results.before, deep=int(results.is_cut)) if results.before else further,
         "has_more": results.has_more,
     }
 

@@ -14,8 +14,8 @@ from django_jobs.admin.pages import PageAdmin
 from django_jobs.conf import get_settings
 from django_jobs.models import Batch, FailedJob, Job, QueuedJob
 from django_jobs.operations.finding import FoundJob, JobNotFound, find_job
+from django_jobs.operations.searching import GREATEST_DEPTH
 
-DEPTH = 100_000
 
 
 class JobAdmin(PageAdmin):
@@ -55,7 +55,7 @@ class JobAdmin(PageAdmin):
     def detail_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         self.require_view(request)
         try:
-            job = find_job(object_id, DEPTH)
+            job = find_job(object_id, GREATEST_DEPTH)
         except JobNotFound as missing:
             return self._missing(request, object_id, missing)
         if not self.may_see(request, job):

@@ -19,6 +19,7 @@ from django_jobs.operations.waiting import exclude_unreachable
 
 MOST_RESULTS = 25
 DEPTH = 5000
+GREATEST_DEPTH = 100_000  # For an id, and for "Search further".
 _MOST_BYTES_FOR_A_JOB = 10_000  # A search also stops once its jobs have had this many bytes for each of `depth`.
 _PAGE = 25  # An envelope may be megabytes long.
 
@@ -50,11 +51,11 @@ class Results:
         return None
 
 
-def search_waiting(query: Query, depth: int = DEPTH) -> Results:
+def search_waiting(query: Query, depth: int) -> Results:
     results, scan = Results(), QueueScan(depth)
     results.collect(query, scan.jobs(), depth * 3, "jobs in queues")  # A queue has three states.
     if query.id_prefix and scan.is_cut:  # Looking for an id is much cheaper than masking a job.
-        results.collect(query, QueueScan(depth * 10).jobs(query.id_prefix), depth, "jobs in queues")
+        results.collect(query, QueueScan(GREATEST_DEPTH).jobs(query.id_prefix), depth, "jobs in queues")
     records = JobRecord.objects.defer("copy", "starts").in_bulk([job.id for job in results.jobs])
     combined = (finding.with_record(job, records.get(job.id)) for job in results.jobs)
     results.jobs = [job for job in combined if job.is_live]
@@ -67,14 +68,14 @@ def search_waiting(query: Query, depth: int = DEPTH) -> Results:
     return results
 
 
-def search_failed(query: Query, rows: QuerySet[FailedJob], before: int | None = None) -> Results:
+def search_failed(query: Query, rows: QuerySet[FailedJob], depth: int, before: int | None = None) -> Results:
     results, rows = Results(), rows.defer(None).defer("traceback")
     if query.subject:
         rows = rows.filter(job_id__in=JobSubject.objects.filter(subject__in=query.digests).values("job_id"))
     elif query.id_prefix and before is None:
         by_id = rows.filter(_id_range("job_id", query)).order_by("job_id")[: MOST_RESULTS + 1]
         results.collect(query, map(finding.of_failure, by_id), DEPTH, "failed jobs")
-    last = results.collect(query, map(finding.of_failure, _newest_first(rows, before)), DEPTH, "failed jobs")
+    last = results.collect(query, map(finding.of_failure, _newest_first(rows, before)), depth, "failed jobs")
     results.before = last.failed.pk if last and last.failed else None
     return results
 

@@ -135,7 +135,7 @@ def test_failed_jobs_that_a_subclass_hides_stay_hidden(db, monkeypatch):
 def test_a_search_that_stops_early_says_so_and_can_go_on(db, monkeypatch):
     monkeypatch.setattr(searching, "DEPTH", 3)
     old = make_failed(mark.job("needle")).job_id
-    make_many_failed(4)
+    make_many_failed(7)
     *_, last = (mark.dispatch(label).id for label in (1, 2, 3, "pin"))
     client = superuser()
 
