@@ -51,7 +51,7 @@ class Results:
         return None
 
 
-def search_waiting(query: Query, depth: int) -> Results:
+def search_waiting(query: Query, depth: int = DEPTH) -> Results:
     results, scan = Results(), QueueScan(depth)
     results.collect(query, scan.jobs(), depth * 3, "jobs in queues")  # A queue has three states.
     if query.id_prefix and scan.is_cut:  # Looking for an id is much cheaper than masking a job.
