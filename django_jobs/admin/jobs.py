@@ -17,7 +17,6 @@ from django_jobs.operations.finding import FoundJob, JobNotFound, find_job
 from django_jobs.operations.searching import GREATEST_DEPTH
 
 
-
 class JobAdmin(PageAdmin):
     """It has no permission of its own. A user sees the waiting, failed or ended jobs that they may see elsewhere."""
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
+from django_jobs.core.envelope import timestamp
 from django_jobs.core.logs import LogLine
 from django_jobs.drivers.base import Waiting
 from django_jobs.execution.logs import log_lines
@@ -60,12 +61,18 @@ class Description:
 def waits_of(jobs: Sequence[FoundJob]) -> dict[str, WaitingJob]:
     """Return, by id, what is known about each of these jobs that has not been taken by a worker."""
     sent = [
-        waiting.of_message(job.connection, job.queue, job.message or Waiting("", job.body))
+        waiting.of_message(job.connection, job.queue, job.message or _presumed_message(job))
         for job in jobs
         if job.state in ("queued", "delayed", "outbox")
     ]
     unsent = [job.record for job in jobs if job.record and job.state in ("pending", "blocked")]
     return {job.id: job for job in (*waiting.explained(sent), *waiting.of_unsent(unsent))}
+
+
+def _presumed_message(job: FoundJob) -> Waiting:
+    """Stand in for a message that the broker cannot show. The job's record says when it is due."""
+    due_at = job.stored.get("due_again", job.stored["due"]) if job.stored else 0
+    return Waiting("", job.body, max(0, due_at - timestamp()) / 1000)
 
 
 def describe(job: FoundJob) -> Description:

@@ -13,6 +13,7 @@ from tests.admin.reading import BASE, cancel, press, words
 from tests.admin.test_pages import staff, superuser
 from tests.sample.factories import NoteFactory, UserFactory
 from tests.sample.jobs.basic import mark
+from tests.sample.jobs.bulk import only_when_full
 from tests.sample.jobs.found import bill, chatter
 from tests.sample.jobs.limited import ends
 from tests.sample.jobs.workflows import order
@@ -83,6 +84,21 @@ def test_a_job_is_run_now_and_cancelled_on_its_page(project):
     assert f"Cancelled the job {plain.id}" in words(cancel(page))
     assert cancel(page_of(tracked.id)).context["job"].state == "cancelled"
     assert project.stats() == (0, 0, 0)
+
+
+@pytest.mark.stores("sqs")
+def test_a_job_that_its_broker_cannot_show_is_described_from_its_record(project):
+    page = page_of(mark.options(delay=600, track=True).dispatch().id)
+
+    assert "Delayed until" in words(page)
+    assert buttons(page) == []
+
+
+def test_an_item_that_is_gathered_for_a_bulk_job_is_listed(db):
+    _leader, follower = (only_when_full.dispatch(number) for number in range(2))
+
+    assert follower.id in words(superuser().get(f"{BASE}queuedjob/?state=gathered"))
+    assert "Waiting to share a call" in words(page_of(follower.id))
 
 
 def test_a_callback_that_was_passed_over_is_not_said_to_wait(db, hand):
