@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from django.db.models import BigIntegerField, Case, Count, F, Max, Min, Q, QuerySet, When, Window
-from django.db.models.functions import RowNumber
+from django.db.models.functions import Lower, RowNumber
 
 from django_jobs.db.access import store_now, translate_errors
 from django_jobs.features.limits.holds import QUEUED, RUNNING, SPENT, WAITING
@@ -58,8 +58,10 @@ def find_keys(term: str, skip: int, limit: int) -> tuple[list[str], bool]:
         ):
             return exact[skip : skip + limit], False
         # The database narrows the search by the stored label. Only the masked text decides what matches.
-        for word in re.findall(r"(?<!\w)[A-Za-z0-9]+(?!\w)", term)[:10]:
-            holds = holds.filter(Q(label__icontains=word) | Q(name__icontains=word))
+        # On MySQL, icontains would follow the columns' collation, which is case-sensitive.
+        holds = holds.alias(lower_label=Lower("label"), lower_name=Lower("name"))
+        for word in re.findall(r"(?<!\w)[a-z0-9]+(?!\w)", term.lower())[:10]:
+            holds = holds.filter(Q(lower_label__contains=word) | Q(lower_name__contains=word))
         found = list(_busiest_first(holds).annotate(Max("kind"), Max("name"), Max("label"))[: MOST_SEARCHED + 1])
     words = term.casefold().split()
     texts = {row["key"]: f"{row['name__max']} {_text(row['kind__max'], row['label__max']) or ''}" for row in found}
