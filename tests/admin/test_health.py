@@ -64,7 +64,7 @@ def test_an_overdue_schedule_counts(db):
     make_worker("default")
     schedule(mark.job(), cron="0 9 1 1 *", name="digest")
     Scheduler().tick()
-    ScheduleState.objects.update(next_at=1)
+    ScheduleState.objects.update(next_at=1, done_until=1)
 
     assert verdict() == [("warn", "The schedule “digest” is overdue.")]
 
