@@ -96,6 +96,20 @@ def insert(pending_jobs: Sequence[PendingJob]) -> None:
     sql.insert(TABLE, [_row(pending, now) for pending in pending_jobs])
 
 
+def insert_running(stored: envelope.Envelope, connection: str, queue: str) -> None:
+    """Write the record of a job that has started elsewhere, so that it can be replayed in an empty database."""
+    JobRecord.objects.create(
+        id=stored["id"],
+        name=stored["job"],
+        connection=connection,
+        queue=queue,
+        features=" ".join(stored["features"]),
+        state=JobRecord.State.RUNNING,
+        round=stored.get("round", 0),
+        envelope=envelope.dumps(stored),
+    )
+
+
 def _row(pending: PendingJob, now: int) -> dict[str, object]:
     message = pending.message
     return {

@@ -111,7 +111,7 @@ def test_the_admin_shows_progress_and_acts_only_with_permission(hand, broken):
     assert staff().get(BATCHES).status_code == 403
     viewer = staff("view_batch")
     page = viewer.get(BATCHES).text
-    assert page.count("<progress") == page.count('<progress max="100" value="50"') == 1
+    assert "0 of 2 succeeded" in page
     assert "<b>import" not in page
     assert "&lt;b&gt;import" in page
 

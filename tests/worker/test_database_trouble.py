@@ -35,7 +35,8 @@ def limited_user(project, connections_allowed):
     name = f"user_{project.folder.name[-20:]}"
     if project.store == "mariadb":
         execute(
-            f"CREATE OR REPLACE USER {name} WITH MAX_USER_CONNECTIONS {connections_allowed}",
+            f"DROP USER IF EXISTS {name}",
+            f"CREATE USER {name} WITH MAX_USER_CONNECTIONS {connections_allowed}",
             f"GRANT ALL ON project.* TO {name}",
         )
     else:

@@ -12,9 +12,9 @@ from django.db import DatabaseError, connections
 from django.db.utils import ConnectionHandler
 from django.test.utils import override_settings
 
-from django_jobs.core import envelope
 from django_jobs.exceptions import JobsError
-from django_jobs.models import Batch, JobRecord, WorkflowStep
+from django_jobs.lifecycle import records
+from django_jobs.models import Batch, WorkflowStep
 from django_jobs.operations.exports import Export
 
 ALIAS = "django_jobs_replay"
@@ -52,16 +52,7 @@ def load(export: Export, connection: str) -> None:
     except DatabaseError as error:
         raise JobsError(f"The export's rows are damaged ({error}). Export the job again.") from None
     if headers:
-        JobRecord.objects.create(
-            id=stored["id"],
-            name=stored["job"],
-            connection=connection,
-            queue=export.queue,
-            features=" ".join(headers),
-            state=JobRecord.State.RUNNING,
-            round=stored.get("round", 0),
-            envelope=envelope.dumps(stored),
-        )
+        records.insert_running(stored, connection, export.queue)
     place = headers.get("flow", {})
     if "member" in place or "chain" in place:  # The job's own end may have ended its flow.
         Batch.objects.filter(id__in=filter(None, place.values())).update(finished_at=None, cancelled_at=None)
