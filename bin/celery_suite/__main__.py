@@ -41,7 +41,8 @@ def download(folder):
         subprocess.run([*pip, f"--dest={folder}", f"celery=={version('celery')}"], check=True)
         with tarfile.open(folder / f"{name}.tar.gz") as archive:
             wanted = [each for each in archive if each.name.startswith((f"{name}/t/", f"{name}/pyproject.toml"))]
-            archive.extractall(folder, wanted, filter="data")
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Python 3.11.4 added the filters.
+            archive.extractall(folder, wanted)
     return folder / name
 
 

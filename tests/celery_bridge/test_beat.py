@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 from importlib import import_module
+from zoneinfo import ZoneInfo
 
 import pytest
 from celery.schedules import crontab
@@ -53,6 +54,16 @@ def test_a_crontab_with_both_kinds_of_day_needs_both(declare, queue, journal):
     declare(CELERY_BEAT_SCHEDULE={"monthly": entry("tick", first_monday)})
 
     queue.travel(days=31, drain=True)
+
+    assert journal.labels() == ["tick"]
+
+
+def test_the_day_of_the_week_is_that_of_celerys_time_zone(declare, queue, journal):
+    mondays = crontab(minute=0, hour=1, day_of_week="mon")
+    mondays.tz = ZoneInfo("Asia/Tokyo")  # It is still Sunday in UTC.
+    declare(CELERY_BEAT_SCHEDULE={"weekly": entry("tick", mondays)})
+
+    queue.travel(days=7, drain=True)
 
     assert journal.labels() == ["tick"]
 

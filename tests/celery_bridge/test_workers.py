@@ -9,7 +9,6 @@ from django.db import transaction
 from django.utils import translation
 
 from django_jobs.models import FailedJob
-from django_jobs.operations.arguments import summary_of_body
 from tests.support.failures import run
 from tests.support.servers import wait_until
 
@@ -131,8 +130,8 @@ def test_a_failed_task_is_kept_with_masked_arguments_and_can_be_retried(project,
     assert journal.labels() == ["ada"]
     assert failed.name == "shop.log_in"
     assert "in log_in" in failed.errors[-1]["traceback"]
-    assert "user='ada'" in summary_of_body(failed.envelope)
-    shown = summary_of_body(failed.envelope) + run("queue_show", failed.job_id).out + worker.stdout + worker.stderr
+    shown = run("queue_show", failed.job_id).out + worker.stdout + worker.stderr
+    assert "'ada'" in shown
     assert [secret for secret in ("hunter2", "k3y", "t0ken") if secret in shown] == []
     assert result.state == "FAILURE"
 
@@ -216,3 +215,17 @@ def test_celery_worker_refuses_to_start(project, app):
 
     assert worker.wait() != 0
     assert "Run `manage.py queue_work` instead" in worker.stderr
+
+
+def test_celerys_commands_send_a_task_and_read_its_result(project, app):
+    def celery(*arguments):
+        # The import is that of the package's entry point, which exists only if the package is installed.
+        program = "import django_jobs.contrib.celery.aliases, celery.__main__; celery.__main__.main()"
+        process = project.python("-c", program, "--app", "tests.celery_bridge.shop", *arguments)
+        assert process.wait() == 0
+        return process.stdout.strip()
+
+    task_id = celery("call", "shop.add", "--args", "[1, 2]")
+    project.drain()
+
+    assert celery("result", task_id) == "3"

@@ -1,5 +1,7 @@
 """Teaches Celery the URL django-jobs:// on import. The `celery` command imports this through an entry point."""
 
+from importlib import import_module
+
 import click
 import django
 from celery.app.backends import BACKEND_ALIASES
@@ -9,14 +11,19 @@ from kombu.transport import TRANSPORT_ALIASES
 from django_jobs.contrib.celery import SCHEME
 
 
-def _transport() -> str:
-    if not apps.apps_ready:  # Commands such as `celery call` do not set Django up.
-        django.setup()
-    return "django_jobs.contrib.celery.transport:Transport"
+_MODULES = {"Transport": "transport", "Backend": "results"}
 
-
-TRANSPORT_ALIASES[SCHEME] = _transport
-BACKEND_ALIASES[SCHEME] = "django_jobs.contrib.celery.results:Backend"
+TRANSPORT_ALIASES[SCHEME] = f"{__name__}:Transport"
+BACKEND_ALIASES[SCHEME] = f"{__name__}:Backend"
 
 # Celery requires the entry point to name a command.
 command = click.Command(SCHEME, hidden=True, no_args_is_help=True, help="Use `manage.py queue_work` to run tasks.")
+
+
+def __getattr__(name: str) -> object:
+    """Both classes need the models, and commands such as `celery call` and `celery result` do not set Django up."""
+    if name not in _MODULES:
+        raise AttributeError(name)
+    if not apps.apps_ready:
+        django.setup()
+    return getattr(import_module(f"{__package__}.{_MODULES[name]}"), name)
