@@ -34,6 +34,7 @@ def app(project, monkeypatch):
         call_command("migrate", "django_jobs_celery", verbosity=0)
     for model in apps.get_app_config("django_jobs_celery").get_models():
         model.objects.all().delete()
+    import_module("tests.celery_bridge.shop.tasks")  # The apps were loaded before the broker's URL was overridden.
     yield import_module("tests.celery_bridge.shop").app
     declaring.declared[:] = schedules
     declared = import_module("django_jobs.contrib.celery.declaring")._declared

@@ -5,7 +5,7 @@ from django_jobs import Concurrency, batch, chain, dispatch
 from django_jobs.lifecycle.pruning import prune_some
 from django_jobs.models import Batch, FailedJob, Hold, JobRecord
 from django_jobs.operations.queues import count_waiting
-from tests.admin.test_pages import act, staff
+from tests.admin.test_pages import act, confirm, staff
 from tests.flows.conftest import callbacks, counts
 from tests.sample.jobs.basic import mark, nothing
 from tests.sample.jobs.flows import step
@@ -117,10 +117,10 @@ def test_the_admin_shows_progress_and_acts_only_with_permission(hand, broken):
 
     operator = staff("view_batch", "cancel_batch", "retry_failedjob")
     for action in ("retry_selected", "cancel_selected"):
-        act(viewer, action, [flow], BATCHES)
+        confirm(viewer, act(operator, action, [flow], BATCHES), BATCHES)
         operator.get(BATCHES, {"action": action, "_selected_action": flow.id})
     assert (counts(flow), flow.cancelled) == ((0, 1, 0, 1), False)
 
-    assert "Requeued 1 job." in act(operator, "retry_selected", [flow], BATCHES).text
-    assert "Cancelled 1 batch." in act(operator, "cancel_selected", [flow], BATCHES).text
+    assert "Requeued 1 job." in confirm(operator, act(operator, "retry_selected", [flow], BATCHES), BATCHES).text
+    assert "Cancelled 1 batch." in confirm(operator, act(operator, "cancel_selected", [flow], BATCHES), BATCHES).text
     assert (counts(flow), flow.cancelled, LogEntry.objects.count()) == ((0, 0, 0, 2), True, 2)

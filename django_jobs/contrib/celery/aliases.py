@@ -10,7 +10,6 @@ from kombu.transport import TRANSPORT_ALIASES
 
 from django_jobs.contrib.celery import SCHEME
 
-
 _MODULES = {"Transport": "transport", "Backend": "results"}
 
 TRANSPORT_ALIASES[SCHEME] = f"{__name__}:Transport"
