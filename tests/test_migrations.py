@@ -20,7 +20,8 @@ POSTGRESQL_TUNING = """
 MYSQL_TUNING = """
     SELECT table_name, engine, column_name, column_type, collation_name
     FROM information_schema.columns JOIN information_schema.tables USING (table_schema, table_name)
-    WHERE table_schema = DATABASE() AND table_name LIKE 'django_jobs%' AND table_name <> 'django_jobs_notification'
+    WHERE table_schema = DATABASE() AND table_name LIKE 'django_jobs%'
+    AND table_name NOT REGEXP '^django_jobs_(notification|celery)'
     ORDER BY table_name, column_name"""
 
 

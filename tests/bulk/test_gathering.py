@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone, translation
 
 from django_jobs import Concurrency, Debounce, bulk_job, dispatch_many, dispatch_sync
+from django_jobs.core import registry
 from django_jobs.exceptions import InvalidJob, InvalidOption
 from tests.sample.factories import NoteFactory
 from tests.sample.jobs import bulk
@@ -176,7 +177,8 @@ def test_without_a_worker_each_item_has_a_call_of_its_own(settings, journal, cal
         ({"wait": 5, "expires": 5}, "Make expires longer than wait"),
     ],
 )
-def test_options_that_cannot_work_are_refused(options, message):
+def test_options_that_cannot_work_are_refused(options, message, monkeypatch):
+    monkeypatch.setattr(registry, "_by_name", {})  # The system checks of other tests must not find these jobs.
     with pytest.raises(InvalidOption, match=message):
         bulk_job(**options)(bulk.handle)
 

@@ -74,10 +74,12 @@ def exactly(value):
 
 
 zones = st.none() | st.timezones()
+paths = st.one_of(st.builds(kind, st.text("a./\\ é:")) for kind in (Path, PurePosixPath, PureWindowsPath))
 hashable = st.one_of(
     *(st.none(), st.booleans(), st.integers(), st.floats(), st.text(), st.binary(), st.uuids(), st.dates()),
     *(st.timedeltas(), st.datetimes(timezones=zones), st.times(timezones=zones), st.decimals(allow_nan=False)),
-    *(st.builds(kind, st.text("a./\\ é:")) for kind in (Path, PurePosixPath, PureWindowsPath)),
+    # Python 3.11 itself cannot parse the text of some malformed network paths again.
+    paths.filter(lambda path: type(path)(str(path)) == path),
     st.sampled_from(["$", "\udc00", -(10**400), *Colour, Access(0), Access(3), Size.SMALL]),
 )
 values = st.recursive(
