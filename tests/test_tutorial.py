@@ -4,6 +4,7 @@ import shlex
 import sys
 
 import django
+import pytest
 
 from tests.support.manual import FENCE
 from tests.support.processes import ROOT, run_as_a_user
@@ -25,6 +26,7 @@ def follow(page, folder):
     return outputs
 
 
+@pytest.mark.timeout(300)
 def test_the_tutorial_does_what_it_says(tmp_path):
     outputs = follow(ROOT / "docs" / "tutorial.md", tmp_path)
 

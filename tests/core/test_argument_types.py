@@ -24,7 +24,7 @@ from django_jobs.operations.searching import search_waiting
 from django_jobs.testing import fake
 from tests.sample.factories import NoteFactory
 from tests.sample.jobs.arguments import echo
-from tests.sample.jobs.typed import SAMPLES, UPLOAD, Box, Login, Money, Numbers, Page, Pair, Wrapper, compare, replayed
+from tests.sample.typed import SAMPLES, UPLOAD, Box, Login, Money, Numbers, Page, Pair, Wrapper, compare, replayed
 
 
 class Euros(Money):

@@ -27,8 +27,8 @@ from django_jobs.exceptions import MissingModel, UnencodableArgument, UnknownJob
 from django_jobs.models import FailedJob
 from tests.sample.factories import NoteFactory, UserFactory
 from tests.sample.jobs.arguments import EVERY_TYPE, Access, Colour, Parcel, ReadNotes, describe, echo
-from tests.sample.jobs.typed import Box, Pair, Wrapper
 from tests.sample.models import Note
+from tests.sample.typed import Box, Pair, Wrapper
 
 
 class Size(models.TextChoices):

@@ -1,4 +1,7 @@
-"""Arguments that are paths, named tuples, pydantic models or of registered types."""
+"""Arguments that are paths, named tuples, pydantic models or of registered types.
+
+This is outside jobs/, or each process that the tests start would spend a tenth of a second importing pydantic.
+"""
 
 from datetime import datetime
 from decimal import Decimal
