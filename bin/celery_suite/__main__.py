@@ -21,6 +21,7 @@ WORKERS = {
     "queue_work": "-m django queue_work --processes 4",
 }
 TARGET = 0.95
+TESTS_FAILED = 1  # Any higher exit status of pytest means that it did not run all the tests.
 
 
 def parse_arguments():
@@ -75,7 +76,7 @@ def start_servers(worker, arguments, source, stack):
 def running(command, **options):
     with subprocess.Popen(command, start_new_session=True, stderr=subprocess.STDOUT, **options) as process:
         try:
-            yield
+            yield process
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -87,10 +88,16 @@ def run_suite(worker, arguments, source):
         if worker == "queue_work":
             subprocess.run([sys.executable, "-m", "django", "migrate", "--verbosity=0"], check=True, **options)
         log = stack.enter_context((source / f"{worker}.log").open("w"))
-        stack.enter_context(running([sys.executable, *WORKERS[worker].split()], stdout=log, **options))
+        process = stack.enter_context(running([sys.executable, *WORKERS[worker].split()], stdout=log, **options))
         plugins = ["-p", "celery_suite.plugin", "-p", "celery.contrib.pytest", "-p", "pytest_timeout"]
-        output = ["-q", "--tb=no", "--disable-warnings", f"--junit-xml={source / worker}.xml"]
-        subprocess.run([sys.executable, "-m", "pytest", *plugins, *output, "-k", arguments.k, *TESTS], **options)
+        report = source / f"{worker}.xml"
+        output = ["-q", "--tb=line", "--show-capture=no", "--disable-warnings", f"--junit-xml={report}"]
+        command = [sys.executable, "-m", "pytest", *plugins, *output, "-k", arguments.k, *TESTS]
+        status = subprocess.run(command, **options).returncode
+        if status > TESTS_FAILED or process.poll() is not None:
+            report.unlink(missing_ok=True)  # A later run must not compare with half a report.
+            cause = "pytest says why above." if status > TESTS_FAILED else f"The worker exited. See {log.name}."
+            sys.exit(f"The tests on {worker} did not run to their end. {cause}")
 
 
 def problems_in(report):
@@ -111,7 +118,7 @@ def compare(source):
         print(f"{name}\n    {ours[name].splitlines()[0][:200]}")
     passed = len(expected) - len(missed)
     print(f"Of {len(ours)} tests, {len(expected)} pass on celery worker. {passed} of those pass on queue_work.")
-    return passed >= TARGET * len(expected)
+    return passed > 0 and passed >= TARGET * len(expected)
 
 
 def main():

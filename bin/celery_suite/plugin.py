@@ -1,12 +1,16 @@
 """Points Celery's tests at a worker in another process, in place of the one that they would embed."""
 
+import sys
 from contextlib import nullcontext
+from types import ModuleType
 
 import django
 import pytest
 from celery.contrib.testing import manager, worker
 
 django.setup()
+# The tests of older Celery releases import this plugin, whose fixture is now part of pytest.
+sys.modules["pytest_subtests"] = ModuleType("pytest_subtests")
 worker.start_worker = lambda *arguments, **options: nullcontext()
 # This runs after every test, and needs remote control.
 manager.Manager.wait_until_idle = lambda self: None

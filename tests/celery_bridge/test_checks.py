@@ -26,6 +26,7 @@ def test_a_plain_set_up_has_no_problem(app):
         ("RESULT_BACKEND", "rpc://", "E071 The result backend rpc://"),
         ("TASK_PROTOCOL", 1, "E071 Workers read only"),
         ("TASK_SEND_SENT_EVENT", True, "E071 task_send_sent_event is on"),
+        ("BEAT_SCHEDULER", "own:Scheduler", "W073 Workers send no periodic task"),
         ("WORKER_MAX_TASKS_PER_CHILD", 100, "W072 Celery's setting worker_max_tasks_per_child"),
     ],
 )

@@ -79,6 +79,14 @@ def test_celerys_options_become_the_jobs(tasks, queue, options, expected):
     queue.assert_dispatched(tasks.add, **expected)
 
 
+@pytest.mark.parametrize("options", [{"priority_steps": [0, 3, 6, 9]}, {"queue_order_strategy": "priority"}])
+def test_priorities_that_are_numbered_for_redis_keep_their_order(app, tasks, queue, options):
+    with app.connection_for_write(transport_options=options) as connection:
+        tasks.add.apply_async((1, 2), priority=6, connection=connection)
+
+    queue.assert_dispatched(tasks.add, priority=-6)
+
+
 def test_task_routes_choose_the_queue(tasks, queue):
     tasks.routed.delay()
 
@@ -157,6 +165,22 @@ class TestInATransaction:
     def test_waiting_before_the_commit_raises(self, tasks, canvas):
         with transaction.atomic(), pytest.raises(RuntimeError, match="sent when this transaction commits"):
             canvas(tasks.add.si(1, 2)).delay().get(timeout=30)
+
+    def test_a_retry_survives_the_rollback_that_it_causes(self, tasks, queue, journal):
+        result = tasks.retries_in_a_transaction.delay()
+
+        queue.drain()
+
+        assert result.state == "SUCCESS"
+        assert journal.labels() == ["try 1"]
+
+    def test_a_replacement_survives_the_rollback_that_it_causes(self, tasks, queue, journal):
+        result = tasks.replaced_in_a_transaction.delay()
+
+        queue.drain()
+
+        assert result.result == 12
+        assert journal.labels() == []
 
     def test_waiting_for_a_task_that_was_committed_earlier_works(self, tasks, queue):
         with transaction.atomic():

@@ -72,6 +72,8 @@ def test_celery_decides_about_retries_and_errors(project, tasks, journal):
     assert counted.get() == 3
     assert journal.labels() == ["flaky"] * 3
     assert isinstance(flaky.result, ConnectionError)
+    assert worker.stderr.count("The partner is slow.") == 3
+    assert "raised unexpected" not in worker.stderr
     assert isinstance(expected.result, KeyError)
     assert "no such order" not in worker.stderr
     assert ignored.state == "PENDING"

@@ -17,9 +17,13 @@ run_by_workers: dict[str, Any] = {}  # The entries, by name.
 left_to_beat: list[str] = []  # The names of the entries whose timing only Celery can compute.
 
 
+def has_other_scheduler(app: Any) -> bool:
+    """Another scheduler copies beat_schedule to its own store, where someone may have disabled or changed an entry."""
+    return apps.is_installed("django_celery_beat") or app.conf.beat_scheduler.replace(".P", ":P") != _DEFAULT_SCHEDULER
+
+
 def declare_schedules(app: Any) -> None:
-    # Another scheduler copies beat_schedule to its own store, where someone may have disabled or changed an entry.
-    if apps.is_installed("django_celery_beat") or app.conf.beat_scheduler.replace(".P", ":P") != _DEFAULT_SCHEDULER:
+    if has_other_scheduler(app):
         return
     for name, fields in (_cleanup_entry(app) | app.conf.beat_schedule).items():
         entry = fields if isinstance(fields, ScheduleEntry) else ScheduleEntry(**{**fields, "name": name, "app": app})

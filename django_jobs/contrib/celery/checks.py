@@ -37,15 +37,7 @@ def check_celery(**kwargs: object) -> list[CheckMessage]:
     return [
         *(Error(text, hint=hint, id="django_jobs.E071") for text, hint in _unworkable(app)),
         *(Warning(text, hint=hint, id="django_jobs.W072") for text, hint in _ignored(app)),
-        *(
-            Warning(
-                f"Workers cannot compute the times of the beat_schedule entry {name!r}.",
-                hint="Keep `celery beat` running, which sends only such entries. "
-                "Or use a crontab(), or an interval of a second or more.",
-                id="django_jobs.W073",
-            )
-            for name in beat.left_to_beat
-        ),
+        *(Warning(text, hint=hint, id="django_jobs.W073") for text, hint in _needs_beat(app)),
     ]
 
 
@@ -62,6 +54,20 @@ def _check_other_broker(app: Any) -> Iterator[CheckMessage]:
             f"Celery's broker is not {URL}, so queue_work will not run its tasks.",
             hint=f"Set CELERY_BROKER_URL = {URL!r}. An environment variable of that name overrides the setting.",
             id="django_jobs.W070",
+        )
+
+
+def _needs_beat(app: Any) -> Iterator[tuple[str, str]]:
+    if beat.has_other_scheduler(app):
+        yield (
+            "Workers send no periodic task, because the project has django_celery_beat or another beat_scheduler.",
+            "Keep `celery beat` running, and add 'django_jobs.W073' to SILENCED_SYSTEM_CHECKS.",
+        )
+    for name in beat.left_to_beat:
+        yield (
+            f"Workers cannot compute the times of the beat_schedule entry {name!r}.",
+            "Keep `celery beat` running, which sends only such entries. "
+            "Or use a crontab(), or an interval of a second or more.",
         )
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cache
 from types import SimpleNamespace
@@ -28,6 +29,8 @@ from django_jobs.contrib.celery.revoking import is_revoked
 from django_jobs.exceptions import JobCrashed, RecordedError
 
 _TRACED = "_django_jobs_traced"  # An attribute of an error that the tracer has reported. It is True for `throws`.
+
+current_run: ContextVar["TaskRun | None"] = ContextVar("current_run", default=None)
 
 
 @cache
@@ -73,6 +76,12 @@ class TaskRun:
             "hostname": prepare(),
             "is_eager": False,
         }
+        self.afterwards: list[Callable[[], None]] = []  # These are called when the task has left its atomic blocks.
+
+    def is_continued_by(self, headers: dict[str, Any]) -> bool:
+        """Return whether a message is this task's retry, or a part of its replacement."""
+        own, other = (each.get("replaced_task_nesting") or 0 for each in (self.request, headers))
+        return bool(headers["id"] == self.request["id"] or other > own)
 
     def run(self) -> None:
         task, request = self.task, self.request
@@ -89,6 +98,7 @@ class TaskRun:
             message = SimpleNamespace(**vars(self.message), body=(args, kwargs, linked))
             received = Request(message, app=task.app, task=task, hostname=request["hostname"], decoded=True)
             signals.task_received.send(sender=None, request=received)
+        current_run.set(self)
         try:
             with Interruptible(request["id"], request["timelimit"][1] or task.soft_time_limit):
                 traced = trace.trace_task(
@@ -96,6 +106,8 @@ class TaskRun:
                 )
         except Terminated:
             raise self.revoked("terminated") from None
+        for send in self.afterwards:
+            send()
         if traced.info:
             raise self._outcome(traced.info.state, traced.info.retval)
 

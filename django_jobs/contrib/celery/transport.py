@@ -1,5 +1,6 @@
 """The kombu transport django-jobs://. It dispatches a job for each task that is published, and consumes nothing."""
 
+from functools import partial
 from typing import Any, NoReturn
 
 from celery.exceptions import OperationalError
@@ -10,17 +11,28 @@ from django_jobs import BoundJob, dispatch
 from django_jobs.contrib.celery import SCHEME, waiting
 from django_jobs.contrib.celery.declaring import declare
 from django_jobs.contrib.celery.event_loop import off_the_event_loop
-from django_jobs.contrib.celery.messages import to_arguments
+from django_jobs.contrib.celery.messages import TASK_ID, to_arguments
 from django_jobs.contrib.celery.project import URL, destination, get_app
 from django_jobs.contrib.celery.revoking import revoke
-from django_jobs.contrib.celery.running import parse_time
+from django_jobs.contrib.celery.running import current_run, parse_time
+from django_jobs.db.transactions import open_transactions
 from django_jobs.exceptions import InvalidJob, StoreUnavailable
 
 _HIGHEST_PRIORITY = 100
+# A project that sets one of these options has numbered its priorities for Redis, where 0 is first.
+_REDIS_OPTIONS = frozenset({"priority_steps", "queue_order_strategy"})
 
 
 def refuse(what: str, instead: str) -> NoReturn:
     raise NotImplementedError(f"The broker {URL} does not support {what}. {instead}")
+
+
+def _send(job: BoundJob, options: dict[str, Any]) -> None:
+    try:
+        dispatch(job, **options)
+    except StoreUnavailable as error:
+        raise OperationalError(str(error)) from error
+    waiting.note_dispatch(job.arguments[TASK_ID], job, options)
 
 
 class Channel(virtual.Channel):  # type: ignore[misc]
@@ -54,15 +66,14 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         if headers["timelimit"][0]:
             options["timeout"] = headers["timelimit"][0]
         if priority := min(int(message["properties"]["priority"]), _HIGHEST_PRIORITY):
-            # This option belongs to Celery's Redis transport, where 0 is the first priority.
-            options["priority"] = -priority if "priority_steps" in client.transport_options else priority
+            options["priority"] = priority if _REDIS_OPTIONS.isdisjoint(client.transport_options) else -priority
         definition = declare(headers["task"])
         job = BoundJob(definition, to_arguments(message, definition.positional))
-        try:
-            dispatch(job, **options)
-        except StoreUnavailable as error:
-            raise OperationalError(str(error)) from error
-        waiting.note_dispatch(headers["id"], job, options)
+        if (run := current_run.get()) and run.is_continued_by(headers) and open_transactions():
+            # retry() and replace() end with an exception, which would roll this job back with the task's atomic block.
+            run.afterwards.append(partial(_send, job, options))
+        else:
+            _send(job, options)
 
     def _control(self, message: dict[str, Any]) -> None:
         command = serialization.loads(message["body"], message["content-type"], message["content-encoding"])

@@ -6,6 +6,7 @@ from typing import Any
 
 from celery import signals as celery_signals
 from celery._state import _set_task_join_will_block
+from celery.app import trace
 
 from django_jobs import signals
 from django_jobs.contrib.celery import interrupting, running
@@ -20,8 +21,24 @@ def connect() -> None:
     celery_signals.worker_init.connect(_refuse_celery_worker)
 
 
+class _LastResort(logging.Handler):
+    """Celery gives each of its loggers a NullHandler, so Python would print no task's warning or error by default."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        is_outcome = record.name == trace.logger.name and hasattr(record, "data")  # The worker logs that itself.
+        if logging.lastResort and not is_outcome and not _has_other_handler(logging.getLogger(record.name)):
+            logging.lastResort.handle(record)
+
+
+def _has_other_handler(logger: logging.Logger) -> bool:
+    if any(not isinstance(handler, logging.NullHandler | _LastResort) for handler in logger.handlers):
+        return True
+    return bool(logger.propagate and logger.parent and _has_other_handler(logger.parent))
+
+
 def _start(threads: int, **kwargs: Any) -> None:
     running.prepare()
+    logging.getLogger("celery").addHandler(_LastResort(logging.WARNING))
     interrupting.start()
     # Celery refuses result.get() in a task, since it can deadlock. That flag is global, so its thread pool does not.
     _set_task_join_will_block(threads == 1)

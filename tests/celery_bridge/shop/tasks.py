@@ -6,6 +6,8 @@ import time
 
 from celery import Task, shared_task, signals
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
+from celery.utils.log import get_task_logger
+from django.db import transaction
 from django.utils import translation
 
 from django_jobs import job
@@ -59,9 +61,25 @@ def count_down(self, number):
     return self.request.retries
 
 
+@shared_task(name="shop.retries_in_a_transaction", bind=True)
+@transaction.atomic
+def retries_in_a_transaction(self):
+    note.delay(f"try {self.request.retries}")
+    if not self.request.retries:
+        raise self.retry(countdown=0)
+
+
+@shared_task(name="shop.replaced_in_a_transaction", bind=True)
+@transaction.atomic
+def replaced_in_a_transaction(self):
+    note.delay("rolled back")
+    raise self.replace(add.s(1, 1) | add.s(10))
+
+
 @shared_task(name="shop.flaky", autoretry_for=[ConnectionError], max_retries=2, default_retry_delay=0)
 def flaky():
     record("ran", label="flaky")
+    get_task_logger(__name__).warning("The partner is slow.")
     raise ConnectionError
 
 
