@@ -9,6 +9,7 @@ import pytest
 from celery import chain, group
 from celery.exceptions import OperationalError
 from django.db import transaction
+from django.test import TestCase
 from kombu.exceptions import ContentDisallowed, EncodeError
 
 from django_jobs.exceptions import InvalidJob, InvalidOption
@@ -190,6 +191,20 @@ class TestInATransaction:
         with transaction.atomic():
             tasks.add.delay(3, 4)
             assert result.get() == 3
+
+
+def test_in_a_test_case_the_end_of_an_atomic_block_counts_as_the_commit(tasks, queue):
+    test_case = TestCase._enter_atomics()
+    try:
+        with TestCase.captureOnCommitCallbacks() as callbacks, transaction.atomic():
+            result = tasks.add.delay(1, 2)
+        queue.drain()
+
+        with transaction.atomic():
+            assert result.get() == 3
+        assert callbacks == []
+    finally:
+        TestCase._rollback_atomics(test_case)
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,26 @@ def test_time_limits(project, tasks, journal, threads):
     assert failures() == [("shop.gives_up", "SoftTimeLimitExceeded"), ("shop.stuck", "JobTimeout")]
 
 
+def test_a_task_can_use_the_database_after_its_soft_limit_cut_a_query_short(project, tasks):
+    result = tasks.slow_query.delay()
+
+    project.drain()
+
+    assert result.result == "cleaned up"
+
+
+def test_the_last_retry_shows_no_arguments(project, tasks):
+    tasks.count_down.delay(100)
+
+    worker = project.drain()
+
+    failed = FailedJob.objects.get()
+    assert "Can't retry shop.count_down" in failed.exception
+    assert worker.stderr.count("will run again, as a new job") == 5
+    shown = [line for line in run("queue_show", failed.job_id).out.splitlines() if "Can't retry" in line]
+    assert "args:" not in worker.stderr + "".join(shown)
+
+
 def test_revoking(project, tasks, journal):
     waiting = tasks.note.delay("revoked")
     waiting.revoke()

@@ -76,6 +76,10 @@ def start() -> None:
 
 def _raise_interruption(*_: object) -> None:
     if (run := _running.get(threading.get_ident())) and run.error:
+        # The exception may cut a query short. Django then replaces that connection, so the task can still clean up.
+        for connection in connections.all(initialized_only=True):
+            if not connection.in_atomic_block:  # An atomic block does this itself, when it fails to roll back.
+                connection.health_check_enabled, connection.health_check_done = True, False
         raise run.error
 
 

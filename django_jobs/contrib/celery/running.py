@@ -12,7 +12,7 @@ from typing import Any
 from celery import signals, states
 from celery.app import trace
 from celery.app.task import Context
-from celery.exceptions import TimeLimitExceeded, WorkerLostError
+from celery.exceptions import MaxRetriesExceededError, TimeLimitExceeded, WorkerLostError
 from celery.utils.nodenames import default_nodename
 from celery.utils.time import maybe_make_aware
 from celery.worker.request import Request
@@ -27,6 +27,8 @@ from django_jobs.contrib.celery.messages import TASK_ID, Message
 from django_jobs.contrib.celery.project import get_app
 from django_jobs.contrib.celery.revoking import is_revoked
 from django_jobs.exceptions import JobCrashed, RecordedError
+
+logger = logging.getLogger("django_jobs.job")
 
 _TRACED = "_django_jobs_traced"  # An attribute of an error that the tracer has reported. It is True for `throws`.
 
@@ -44,10 +46,15 @@ def prepare() -> str:
     hostname: str = default_nodename(None)
     trace.setup_worker_optimizations(get_app(), hostname)
     # Celery logs no error for the exceptions in a task's `throws`.
-    logging.getLogger("django_jobs.job").addFilter(
-        lambda record: not (record.exc_info and getattr(record.exc_info[1], _TRACED, False))
-    )
+    logger.addFilter(lambda record: not (record.exc_info and getattr(record.exc_info[1], _TRACED, False)))
+    signals.task_failure.connect(_hide_arguments)
     return hostname
+
+
+def _hide_arguments(exception: BaseException, **kwargs: Any) -> None:
+    """Celery ends this error's message with the task's arguments, which would reach the logs and the admin."""
+    if isinstance(exception, MaxRetriesExceededError):
+        exception.args = (str(exception).partition(" args:")[0],)
 
 
 def parse_time(text: str) -> datetime:
@@ -118,6 +125,7 @@ class TaskRun:
 
     def _outcome(self, state: str, error: BaseException) -> BaseException:
         if state == states.RETRY:
+            logger.warning("Task %s (%r) will run again, as a new job. %s", self.task.name, self.request["id"], error)
             return Skip("The task is retried, as a new job.")
         if state == states.IGNORED:
             return Skip("The task was ignored or replaced.")

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from celery.result import AsyncResult, ResultSet
 
 from django_jobs import BoundJob
-from django_jobs.db.transactions import is_manual, open_transactions
+from django_jobs.db.transactions import after_commits, is_manual, open_transactions
 from django_jobs.dispatching.route import Route
 from django_jobs.drivers import get_driver
 
@@ -16,7 +16,7 @@ _uncommitted: WeakValueDictionary[str, "_Uncommitted"] = WeakValueDictionary()
 
 
 class _Uncommitted:
-    """An on_commit() callback. A commit or a rollback drops the only reference to it."""
+    """A callback for the commit. A commit or a rollback drops the only reference to it."""
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -31,7 +31,7 @@ def note_dispatch(task_id: str, job: BoundJob, options: dict[str, Any]) -> None:
         if route.after_commit or get_driver(route.connection).joins_transactions:
             _guard_waits()
             _uncommitted[str(task_id)] = callback = _Uncommitted(transactions[0])
-            transactions[0].on_commit(callback)
+            after_commits(transactions[:1], callback)
 
 
 @cache

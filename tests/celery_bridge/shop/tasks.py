@@ -7,7 +7,7 @@ import time
 from celery import Task, shared_task, signals
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
 from celery.utils.log import get_task_logger
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils import translation
 
 from django_jobs import job
@@ -134,6 +134,19 @@ def cleans_up():
         wait_at_gate("never")
     except SoftTimeLimitExceeded:
         time.sleep(2.5)  # This is longer than a job may take to clean up after its own timeout.
+        return "cleaned up"
+
+
+@shared_task(name="shop.slow_query", soft_time_limit=1)
+def slow_query():
+    try:
+        connection.cursor().execute("SELECT pg_sleep(100)")
+    except SoftTimeLimitExceeded:
+        with connection.cursor() as cursor:  # The server would otherwise keep the test's database busy.
+            cursor.execute(
+                "SELECT pg_cancel_backend(pid) FROM pg_stat_activity "
+                "WHERE datname = current_database() AND query LIKE 'SELECT pg_sleep%'"
+            )
         return "cleaned up"
 
 
