@@ -18,7 +18,7 @@ from django_jobs.private_apis import delete_without_signals
 def stored_exception(job_id: str) -> str | None:
     """Return the last error of a failed job, or None if the job has not failed."""
     with translate_errors():
-        return FailedJob.objects.filter(job_id=job_id).values_list("exception", flat=True).first()
+        return FailedJob.objects.filter(job_id=job_id).order_by("job_id").values_list("exception", flat=True).first()
 
 
 def store_failure(

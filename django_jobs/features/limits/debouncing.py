@@ -141,8 +141,10 @@ def _later(own: HoldRow) -> QuerySet[Hold]:
 
 
 def _keep_as_duplicate(stored: Envelope, own: HoldRow) -> None:
-    owner_id = _later(own).filter(state__in=(QUEUED, RUNNING)).order_by("id").values_list("job_id", flat=True).last()
-    if owner_id:
+    # The key's index is in the order of ids only within one state and rank.
+    later = _later(own).filter(rank=0).order_by("-id").values_list("id", "job_id")
+    if latest := [hold for state in (QUEUED, RUNNING) for hold in later.filter(state=state)[:1]]:
+        _, owner_id = max(latest)
         [record] = records.read([stored["id"]])
         place = {"batch_id": record.batch_id, "connection": record.connection, "queue": record.queue}
         body = envelope.dumps(stored)

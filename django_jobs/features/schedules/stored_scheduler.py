@@ -146,10 +146,10 @@ class _Page:
     def _locked_states(self) -> dict[int, ScheduleState]:
         """Lock the states too, because a run by hand changes a state without its schedule."""
         locked = ScheduleState.objects.filter(stored__in=[row.id for row in self.rows]).select_for_update()
-        states = list(locked.order_by("key"))
+        states = list(locked.order_by("stored_id"))
         if len(states) < len(self.rows):
             ScheduleState.objects.bulk_create(map(blank_state, self.rows), ignore_conflicts=True)
-            states = list(locked.order_by("key"))
+            states = list(locked.order_by("stored_id"))
         return {state.stored_id or 0: state for state in states}
 
     def _stop(self, state: ScheduleState) -> None:

@@ -51,7 +51,8 @@ _BY_KEY = "workflow_id = %s AND kind = %s AND name = %s AND number = %s"
 
 def select(condition: str, *params: object, suffix: str = "") -> list[Step]:
     """Return the matching steps, oldest first."""
-    return query(f"{_SELECT} WHERE {condition} ORDER BY id{suffix}", *params, row_type=Step, on_indexes=True)
+    # With a plain ORDER BY id, PostgreSQL would read the whole table through its primary key, to avoid a sort.
+    return query(f"{_SELECT} WHERE {condition} ORDER BY id + 0{suffix}", *params, row_type=Step)
 
 
 def of_workflow(workflow_id: str) -> list[Step]:
@@ -68,7 +69,7 @@ def insert(step: Step) -> None:
 
 def update(step: Step, **columns: object) -> None:
     assignments = ", ".join(f"{column} = %s" for column in columns)
-    execute(f"UPDATE {TABLE} SET {assignments} WHERE {_BY_KEY}", *columns.values(), *step.key, on_indexes=True)
+    execute(f"UPDATE {TABLE} SET {assignments} WHERE {_BY_KEY}", *columns.values(), *step.key)
 
 
 def overwrite(step: Step) -> None:
