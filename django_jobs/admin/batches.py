@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from django_jobs.admin import consequences, formats
-from django_jobs.admin.flows import TONES, Tree, progress_of, status_of
+from django_jobs.admin.flows import Tree, progress_of, status_of
 from django_jobs.admin.lists import ListAdmin, PagedChangeList, capped_count, cell, confirmed_up_to
 from django_jobs.admin.outcomes import retry_and_report
 from django_jobs.admin.pages import COUNT_CAP, posted
@@ -21,8 +21,6 @@ from django_jobs.lifecycle.states import State
 from django_jobs.models import Batch, FailedJob, JobRecord
 from django_jobs.operations.failed import last_failed_row_id
 from django_jobs.operations.trees import callback_states, tree_of
-
-__all__ = ["TONES", "BatchAdmin"]
 
 _CANCELLING = _(
     "Members that have not started are skipped, in nested batches and chains too. Those that are running finish."
@@ -47,9 +45,6 @@ class BatchAdmin(ListAdmin):
     search_help_text = _("Searches ids and names.")
     ordering = ("-created_at",)
     actions = ("retry_selected", "cancel_selected")
-
-    def has_delete_permission(self, request: HttpRequest, obj: Batch | None = None) -> bool:
-        return False  # A batch's jobs need its row. Pruning deletes the row after they have ended.
 
     def has_retry_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("django_jobs.retry_failedjob")

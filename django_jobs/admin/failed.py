@@ -85,6 +85,9 @@ class FailedJobAdmin(ListAdmin):
     # delete_selected replaces Django's action of that name, which would load every row.
     actions = ("retry_selected", "delete_selected")
 
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm("django_jobs.delete_failedjob")
+
     def has_retry_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("django_jobs.retry_failedjob")
 

@@ -23,9 +23,6 @@ class JobAdmin(PageAdmin):
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return bool(self.visible_kinds(request))
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
     def visible_kinds(self, request: HttpRequest) -> list[str]:
         allowed = {
             "failed": self.link(request, FailedJob, "changelist"),

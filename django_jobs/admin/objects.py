@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
 from django_jobs.admin import formats
-from django_jobs.admin.batches import TONES
+from django_jobs.admin.flows import TONES
 from django_jobs.admin.pages import PageAdmin, link
 from django_jobs.lifecycle.subjects import Subject
 from django_jobs.models import FailedJob, Job, JobRecord, JobSubject

@@ -120,6 +120,9 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
     def may(self, request: HttpRequest, codename: str) -> bool:
         return self.has_view_permission(request) and request.user.has_perm(f"django_jobs.{codename}")
 

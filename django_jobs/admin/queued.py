@@ -45,9 +45,6 @@ class Tab(NamedTuple):
 
 
 class QueuedJobAdmin(PageAdmin):
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
     def get_urls(self) -> list[URLPattern]:
         return [
             *super().get_urls(),

@@ -40,9 +40,6 @@ def _queues_of(run_id: str) -> set[Place]:
 class ScheduleAdmin(PageAdmin):
     """Lists the declared schedules, and then the stored ones."""
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
     def get_urls(self) -> list[URLPattern]:
         return [
             *super().get_urls(),

@@ -7,7 +7,7 @@ from django.db.models.functions import Left
 from django.utils.translation import gettext as _
 
 from django_jobs.admin import formats
-from django_jobs.admin.batches import TONES
+from django_jobs.admin.flows import TONES
 from django_jobs.features.workflows import steps
 from django_jobs.lifecycle.states import State
 from django_jobs.models import Batch, Job, JobRecord, Workflow, WorkflowEvent, WorkflowStep

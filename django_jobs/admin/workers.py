@@ -20,9 +20,6 @@ _JOBS_SHOWN = 8
 
 
 class WorkerAdmin(PageAdmin):
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
     def get_urls(self) -> list[URLPattern]:
         return [
             *super().get_urls(),

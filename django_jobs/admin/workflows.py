@@ -52,9 +52,6 @@ def _filtered(state: str) -> QuerySet[JobRecord]:
 
 
 class WorkflowAdmin(PageAdmin):
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
     def get_urls(self) -> list[URLPattern]:
         return [
             *super().get_urls(),

@@ -16,9 +16,10 @@ from django.utils.translation import gettext as _
 
 from django_jobs.core import registry
 from django_jobs.core.envelope import Envelope, loads, printable
+from django_jobs.core.secret_names import is_secret
 from django_jobs.exceptions import UnreadableEnvelope
 from django_jobs.lifecycle.subjects import MOST_FOR_A_JOB, Subject, subjects_in
-from django_jobs.operations.masking import MASK, is_secret, mask_text
+from django_jobs.operations.masking import MASK, mask_text
 
 LONGEST = 5000
 # A longer value is not read, because only a whole one can be parsed and masked.

@@ -32,7 +32,7 @@ def attempts_of(job: FoundJob, runs: Sequence[JobRun]) -> list[AttemptInfo]:
         at = int(job.failed.failed_at.timestamp() * 1000)
         error, traceback = mask_urls(job.failed.exception), _masked(job.failed.traceback)
         attempts.append(AttemptInfo(None, "failed", at, error=error, traceback=traceback))
-    for run in runs:
+    for run in (each for each in runs if each.worker):  # A cancellation in the queue is not an attempt.
         has_raised = run.outcome in ("retrying", "failed")
         if not (attempt := raised.get(run.attempt) if has_raised else None):
             outcome = "failed" if has_raised else run.outcome

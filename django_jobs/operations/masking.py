@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from django.views.debug import SafeExceptionReporterFilter
 
-from django_jobs.core.secret_names import is_secret as is_secret
+from django_jobs.core.secret_names import is_secret
 
 MASK = SafeExceptionReporterFilter.cleansed_substitute
 

@@ -32,7 +32,7 @@ class HistoryWriter:
         runs, left_out = self.sampler.take()
         try:
             worker = worker_name(os.getpid())
-            if rows := [row for run in runs if (row := self._row(run, worker))]:
+            if rows := [row for run in runs if (row := _row(run, self._connection, worker))]:
                 rows[-1]["left_out"] = left_out
                 transact(partial(sql.insert, JobRun._meta.db_table, rows))
         except Exception:
@@ -44,33 +44,41 @@ class HistoryWriter:
         with translate_errors():
             self.sampler.workers = max(1, Worker.objects.filter(alive_until__gt=store_now()).count())
 
-    def _row(self, run: Run, worker: str) -> dict[str, Any] | None:
-        try:
-            stored = envelope.loads(run.body)
-        except UnreadableEnvelope:
-            return None  # It is a failed job now, under another id.
-        name, detail = envelope.printable(stored["job"])[:255], envelope.printable(run.detail)[:255]
-        words, subjects = [name, run.queue, detail], {}
-        if '["model",' in run.body and (subjects := model_arguments(stored)):
-            words += (f"{argument}={text}" for argument, text in readable(subjects))
-            words += (f"#{each.digest}" for found in shown_subjects(subjects).values() for each in found)
-        return {
-            "job_id": stored["id"],
-            "name": name,
-            "connection": self._connection,
-            "queue": run.queue,
-            "parent_id": stored.get("parent", ""),
-            "attempt": len(stored.get("errors", ())) + 1,
-            "worker": worker,
-            "outcome": run.outcome,
-            "detail": detail,
-            "due_at": stored.get("due_again", stored["due"]),
-            "finished_at": run.finished_at,
-            "seconds": run.seconds,
-            "subjects": envelope.compact_json(subjects) if subjects else "",
-            "search_text": envelope.printable(" ".join(words)).casefold(),
-            "left_out": 0,
-        }
+
+def add_cancellation(connection: str, queue: str, body: str) -> None:
+    """Record that a waiting job was cancelled, so that it keeps its page. The row has no worker, since nothing ran."""
+    run = Run(queue, body, "cancelled", "", envelope.timestamp(), 0)
+    if get_settings().history and (row := _row(run, connection, worker="")):
+        transact(partial(sql.insert, JobRun._meta.db_table, [row]), urgent=True, savepoint=True)
+
+
+def _row(run: Run, connection: str, worker: str) -> dict[str, Any] | None:
+    try:
+        stored = envelope.loads(run.body)
+    except UnreadableEnvelope:
+        return None  # It is a failed job now, under another id.
+    name, detail = envelope.printable(stored["job"])[:255], envelope.printable(run.detail)[:255]
+    words, subjects = [name, run.queue, detail], {}
+    if '["model",' in run.body and (subjects := model_arguments(stored)):
+        words += (f"{argument}={text}" for argument, text in readable(subjects))
+        words += (f"#{each.digest}" for found in shown_subjects(subjects).values() for each in found)
+    return {
+        "job_id": stored["id"],
+        "name": name,
+        "connection": connection,
+        "queue": run.queue,
+        "parent_id": stored.get("parent", ""),
+        "attempt": len(stored.get("errors", ())) + 1,
+        "worker": worker,
+        "outcome": run.outcome,
+        "detail": detail,
+        "due_at": stored.get("due_again", stored["due"]),
+        "finished_at": run.finished_at,
+        "seconds": run.seconds,
+        "subjects": envelope.compact_json(subjects) if subjects else "",
+        "search_text": envelope.printable(" ".join(words)).casefold(),
+        "left_out": 0,
+    }
 
 
 def recent_runs() -> QuerySet[JobRun]:

@@ -25,6 +25,9 @@ from django_jobs.worker.controls import live_workers, read_orders
 # many rows of the connection.
 HIGH_CAP, LOW_CAP = 100_000, 10_000
 
+_SUSPENDED = f"SELECT DISTINCT waiter_id AS job_id FROM {WorkflowStep._meta.db_table} WHERE waiter_id > ''"
+_GATHERED = f"SELECT job_id FROM {BulkItem._meta.db_table} WHERE leads_at IS NULL"
+
 
 @dataclass
 class QueueStatus:
@@ -179,9 +182,9 @@ class _Reader:
         for name, count, due_at in _held_by_queue(connection, most):
             self._queue(name).held = count
             self._queue(name).held_wait = None if due_at is None else max(0, envelope.timestamp() - due_at) / 1000
-        for name, count in _suspended_by_queue(connection, most):
+        for name, count in _blocked_by_queue(_SUSPENDED, connection, most):
             self._queue(name).suspended = count
-        for name, count in _gathered_by_queue(connection, most):
+        for name, count in _blocked_by_queue(_GATHERED, connection, most):
             self._queue(name).gathered = count
         for name in (*self.only, *self.expected):
             self._queue(name)
@@ -247,19 +250,10 @@ def _held_by_queue(connection: str, most: int | None) -> list[tuple[str, int, in
     )
 
 
-def _suspended_by_queue(connection: str, most: int | None) -> list[tuple[str, int]]:
-    waiters = f"SELECT DISTINCT waiter_id FROM {WorkflowStep._meta.db_table} WHERE waiter_id > ''"
+def _blocked_by_queue(ids: str, connection: str, most: int | None) -> list[tuple[str, int]]:
+    """Count the blocked jobs among those that the query `ids` selects."""
     return query(
-        f"SELECT queue, COUNT(*) FROM ({waiters}{f' LIMIT {most}' if most else ''}) AS waiters "
-        f"JOIN {JobRecord._meta.db_table} ON id = waiter_id WHERE connection = %s AND state = {BLOCKED} GROUP BY queue",
-        connection,
-    )
-
-
-def _gathered_by_queue(connection: str, most: int | None) -> list[tuple[str, int]]:
-    followers = f"SELECT job_id FROM {BulkItem._meta.db_table} WHERE leads_at IS NULL"
-    return query(
-        f"SELECT queue, COUNT(*) FROM ({followers}{f' LIMIT {most}' if most else ''}) AS followers "
+        f"SELECT queue, COUNT(*) FROM ({ids}{f' LIMIT {most}' if most else ''}) AS chosen "
         f"JOIN {JobRecord._meta.db_table} ON id = job_id WHERE connection = %s AND state = {BLOCKED} GROUP BY queue",
         connection,
     )

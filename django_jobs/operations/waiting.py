@@ -21,6 +21,7 @@ from django_jobs.lifecycle.cancelling import REASON, cancel_waiting
 from django_jobs.lifecycle.states import State
 from django_jobs.models import Batch, BulkItem, FailedJob, Hold, JobRecord, QueuedJob, WorkflowStep
 from django_jobs.operations.dropping import Dropped, why_dropped
+from django_jobs.operations.recent import add_cancellation
 from django_jobs.operations.workflows import awaited_steps
 
 
@@ -188,10 +189,13 @@ def cancel(store: Driver, queue: str, handle: str, job_id: str) -> bool:
 
     def end(message: Message) -> None:
         # The record ends first. If this is cut short, the message comes back and a worker drops it.
-        transact(partial(cancel_waiting, envelope.identify(message.body)[0]), urgent=True, savepoint=True)
+        job = of_message(store.name, queue, Waiting(handle, message.body))
+        ended_record = transact(partial(cancel_waiting, job.id), urgent=True, savepoint=True)
         store.exchange([message], [], 0)
-        if signals.job_discarded.receivers and not of_message("", "", Waiting("", message.body)).features:
+        if signals.job_discarded.receivers and not job.features:
             announce_discarded_on_commit(store.name, queue, message.body, REASON)
+        if ended_record or not job.features:
+            add_cancellation(store.name, queue, message.body)
 
     return _while_reserved(store, queue, handle, job_id, end)
 

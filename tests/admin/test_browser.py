@@ -180,8 +180,7 @@ def test_an_action_is_sent_once_and_leaves_the_page_as_it_was(project, hand, mon
         page.get_by_role("button", name="Cancel…").click()
         page.get_by_role("button", name="Cancel for good").click()
         expect(messages).to_have_text(f"Cancelled the job {delayed[21].id}.")
-        assert all("404" in problem for problem in problems)  # Nothing is left of a plain job that was cancelled.
-        problems.clear()
+        expect(page.locator(".jobs-verdict")).to_have_text("Cancelled")
 
         page.goto("hold/")
         page.get_by_role("textbox", name="Search").fill("acme")

@@ -81,7 +81,9 @@ def test_a_job_is_run_now_and_cancelled_on_its_page(project):
 
     assert "is now due" in words(page := press(page_of(plain.id), "Run now"))
     assert page.context["job"].state == "queued"
-    assert f"Cancelled the job {plain.id}" in words(cancel(page))
+    assert f"Cancelled the job {plain.id}" in words(page := cancel(page))
+    assert page.context["job"].state == "cancelled"
+    assert page.context["job"].attempts == []
     assert cancel(page_of(tracked.id)).context["job"].state == "cancelled"
     assert project.stats() == (0, 0, 0)
 

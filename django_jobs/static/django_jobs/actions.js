@@ -36,7 +36,7 @@
         const response = await fetch(url, {method: 'POST', body, headers: {'X-Jobs-Action': '1'}});
         if (response.status === 401) return sayNotice('jobs-signed-out');
         const fresh = new DOMParser().parseFromString(await response.text(), 'text/html');
-        // The page of a job that has just been cancelled is a 404, and still says what happened.
+        // Without the history, the page of a cancelled job is a 404. It still says what happened.
         if (!response.ok && !fresh.getElementById('jobs-page')) return sayNotice('jobs-no-answer');
         const question = fresh.getElementById('jobs-confirm');
         if (question) return ask(question);
