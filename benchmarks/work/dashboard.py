@@ -142,7 +142,7 @@ def load_all(pages, times=5):
         queries = []
         began = time.perf_counter()
         with connection.execute_wrapper(lambda execute, *terms: queries.append(terms[0]) or execute(*terms)):
-            response = client.get(BASE + path)
+            response = client.get(BASE + path, follow=True)
         assert response.status_code == 200, (path, response.status_code)
         return (time.perf_counter() - began) * 1000, len(queries)
 

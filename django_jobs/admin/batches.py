@@ -20,7 +20,7 @@ from django_jobs.exceptions import JobsError
 from django_jobs.lifecycle.states import State
 from django_jobs.models import Batch, FailedJob, JobRecord
 from django_jobs.operations.failed import last_failed_row_id
-from django_jobs.operations.trees import callback_states, tree_of
+from django_jobs.operations.trees import callback_states
 
 _CANCELLING = _(
     "Members that have not started are skipped, in nested batches and chains too. Those that are running finish."
@@ -93,7 +93,7 @@ class BatchAdmin(ListAdmin):
             request,
             "batch",
             title=str(flow),
-            root=tree.branch(tree_of(flow)),
+            root=tree.branch(tree.root),
             outer_url=outer and self.link(request, Batch, "change", *outer),
             created=formats.when(flow.created_at),
             finished=formats.when(flow.finished_at),

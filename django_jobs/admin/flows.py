@@ -6,9 +6,10 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from django_jobs.admin import formats
-from django_jobs.lifecycle.states import State
-from django_jobs.models import Batch, Job, JobRecord, Marker, Workflow
-from django_jobs.operations.trees import Node, callback_states
+from django_jobs.lifecycle.states import ENDED, State
+from django_jobs.models import Batch, FailedJob, Job, JobRecord, Marker, QueuedJob, Workflow
+from django_jobs.operations.arguments import summaries
+from django_jobs.operations.trees import Node, callback_states, tree_of
 from django_jobs.worker.controls import live_workers
 
 TONES: dict[int, str] = dict.fromkeys(State, "idle") | {
@@ -49,12 +50,22 @@ def progress_of(flow: Batch) -> dict[str, Any]:
 
 
 class Tree:
-    def __init__(self, root: Batch, link: Callable[..., str]) -> None:
-        self._link = link
-        self.callbacks = callback_states([root.root_id])
+    def __init__(self, flow: Batch, link: Callable[..., str]) -> None:
+        self._link, self.root = link, tree_of(flow)
+        self.callbacks = callback_states([flow.root_id])
+        self._arguments = self._summaries(list(self.root.job_ids()))
         # A plain member does not record its start, so only its worker's report shows that it is running.
         self._running = {job["id"] for worker in live_workers() for job in worker.details.get("running", ())}
         self._exempt = set(Marker.objects.filter(kind=Marker.Kind.EXEMPT).values_list("key", flat=True))
+
+    def _summaries(self, ids: list[str]) -> dict[str, str]:
+        """Summarize the arguments of the waiting and the failed jobs, if the user may see such jobs."""
+        found: dict[str, str] = {}
+        if self._link(QueuedJob, "changelist"):
+            found |= summaries(JobRecord.objects.filter(id__in=ids).exclude(state__in=ENDED))
+        if self._link(FailedJob, "changelist"):
+            found |= summaries(FailedJob.objects.filter(job_id__in=ids), key="job_id")
+        return found
 
     def branch(self, node: Node, outer: Batch | None = None) -> dict[str, Any]:
         record, flow = node.record, node.flow
@@ -63,7 +74,7 @@ class Tree:
             is_callback = record.role != JobRecord.Role.MEMBER
             shown |= {"name": formats.split_name(record.name), "role": is_callback and record.get_role_display()}
             shown["status"] = self._status(record, outer)
-            shown["url"] = self._link(Job, "change", record.id)
+            shown["url"], shown["summary"] = self._link(Job, "change", record.id), self._arguments.get(record.id)
             if "workflow" in record.features.split():
                 shown["url"] = self._link(Workflow, "change", record.id) or shown["url"]
         if flow:

@@ -131,9 +131,11 @@ def _holder(hold: Hold, record: JobRecord | None, workers: list[Worker]) -> dict
     shown = {"hold": hold, "record": record, "name": formats.split_name(record.name if record else hold.name)}
     if record is None:
         return shown | {"tone": "bad", "doing": _("This job no longer exists")}
-    started_at, _space, worker = (record.last_start or "").partition(" ")
+    started_at, _space, executor = (record.last_start or "").partition(" ")
     if record.state == State.RUNNING and started_at.isdecimal():
-        tone, words = "good", {"worker": worker, "age": formats.duration(_age(int(started_at)))}
+        # The record names the executor's process. The page of workers knows only the supervisor's.
+        reporters = (str(each) for each in workers for job in each.details.get("running", ()) if job["id"] == record.id)
+        tone, words = "good", {"worker": next(reporters, executor), "age": formats.duration(_age(int(started_at)))}
         doing = _("Running on %(worker)s for %(age)s") % words
     else:
         state = _("blocked by another limit") if record.state == State.BLOCKED else record.get_state_display()

@@ -1,6 +1,8 @@
 """The page of any one job, and the search for jobs."""
 
+from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -14,6 +16,7 @@ from django_jobs.admin.pages import PageAdmin
 from django_jobs.conf import get_settings
 from django_jobs.models import Batch, FailedJob, Job, QueuedJob
 from django_jobs.operations.finding import FoundJob, JobNotFound, find_job
+from django_jobs.operations.query import MOST_CHARACTERS
 from django_jobs.operations.searching import GREATEST_DEPTH
 
 
@@ -46,7 +49,16 @@ class JobAdmin(PageAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         self.require_view(request)
+        if job := self._with_id(request, request.GET.get("q", "")):
+            return HttpResponseRedirect(self.link(request, Job, "change", job.id))
         return self.render(request, "search", title=_("Find a job"), **search_context(self, request))
+
+    def _with_id(self, request: HttpRequest, text: str) -> FoundJob | None:
+        """Return the job if the text is its whole id, which spares a search through the text of every job."""
+        with suppress(ValueError, JobNotFound):
+            job = find_job(UUID(text.strip()).hex, GREATEST_DEPTH)
+            return job if self.may_see(request, job) else None
+        return None
 
     def detail_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         self.require_view(request)
@@ -69,7 +81,7 @@ class JobAdmin(PageAdmin):
             job_id=job_id,
             gaps=missing.gaps if "waiting" in self.visible_kinds(request) else (),
             history=get_settings().history and formats.duration(get_settings().history),
-            search_url=self.link(request, Job, "changelist"),
+            search_url=self.link(request, Job, "changelist", q=job_id[:MOST_CHARACTERS]),
         )
         response.status_code = 404
         return response

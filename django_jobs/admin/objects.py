@@ -14,6 +14,7 @@ from django_jobs.admin.flows import TONES
 from django_jobs.admin.pages import PageAdmin, link
 from django_jobs.lifecycle.subjects import Subject
 from django_jobs.models import FailedJob, Job, JobRecord, JobSubject
+from django_jobs.operations.arguments import summaries
 from django_jobs.operations.masking import mask_urls
 
 _SHOWN = 20
@@ -63,9 +64,11 @@ class JobsMixin(admin.ModelAdmin):  # type: ignore[type-arg]
     def _failed(self, request: HttpRequest, subjects: Any) -> list[dict[str, Any]]:
         ids = _newest(subjects, FailedJob.objects.filter(job_id=OuterRef("job_id")))
         rows = FailedJob.objects.only("job_id", "name", "failed_at").annotate(head=Left("exception", 200))
+        arguments = summaries(FailedJob.objects.filter(job_id__in=ids))
         return [
             {
                 "job": failed,
+                "summary": arguments.get(failed.pk),
                 "exception": mask_urls(failed.head),
                 "name": formats.split_name(failed.name),
                 "at": formats.when(failed.failed_at),

@@ -73,6 +73,10 @@ class QueuedJobAdmin(PageAdmin):
         # An action comes back to this tab. An address that names no tab leads to whichever has jobs by then.
         query = request.GET.dict() | (tab.query if tab else {}) | {"p": str(pager["number"])}
         queues = {(each.connection.name, each.queue.name): each.queue for each in tabs}
+        counts = {
+            "limited": sum(queue.held for queue in queues.values()),
+            "gathered": sum(queue.gathered for queue in queues.values()),
+        }
         unsent = {} if tab else summaries(JobRecord.objects.filter(id__in=[job.id for job in jobs]))
         return self.render(
             request,
@@ -81,7 +85,15 @@ class QueuedJobAdmin(PageAdmin):
             tab=tab,
             here=f"{request.path}?{urlencode(query)}",
             queues=[_queue_choice(place, tabs, tab) for place in queues],
-            elsewhere=[(label, f"?state={each}", each == state) for each, label in _IN_NO_QUEUE.items()],
+            elsewhere=[
+                (
+                    label,
+                    formats.number(counts[each], LOW_CAP) if each in counts else "",
+                    f"?state={each}",
+                    each == state,
+                )
+                for each, label in _IN_NO_QUEUE.items()
+            ],
             workflows_url=self.link(request, Workflow, "changelist"),
             states=[
                 (each.label, formats.number(each.jobs, each.queue.cap), f"?{urlencode(each.query)}", each is tab)

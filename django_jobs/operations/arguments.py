@@ -55,12 +55,12 @@ def summary_of(values: dict[str, Any], job_name: str | None = None) -> str:
     return _cut(printable(line), _SUMMARY_LENGTH)
 
 
-def summaries(rows: QuerySet[Any]) -> dict[Any, str]:
-    """Return summary() for records or failed jobs, by primary key. Large and damaged envelopes are left out."""
+def summaries(rows: QuerySet[Any], key: str = "pk") -> dict[Any, str]:
+    """Return summary() for records or failed jobs, by `key`. Large and damaged envelopes are left out."""
     found = {}
-    for key, head in rows.values_list("pk", Left("envelope", LONGEST_VALUE)):
+    for value, head in rows.values_list(key, Left("envelope", LONGEST_VALUE)):
         with suppress(UnreadableEnvelope):
-            found[key] = summary(loads(head or ""))
+            found[value] = summary(loads(head or ""))
     return found
 
 

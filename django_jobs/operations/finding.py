@@ -18,10 +18,12 @@ from django_jobs.worker.controls import live_workers
 EVERYTHING = 2**31 - 1
 FINAL_OUTCOMES = ("succeeded", "skipped", "cancelled")  # A failed job is not among them, since it can be retried.
 _FEWEST_IN_A_QUEUE = 100
+_ID_LENGTH = 32
+_PART_OF_AN_ID = f"An id has {_ID_LENGTH} characters. The dashboard's search also finds a job by the start of its id."
 
 
 class JobNotFound(JobsError):
-    """`gaps` names the places that could not be searched completely."""
+    """`gaps` says why the job may exist after all, such as a queue that could not be searched."""
 
     def __init__(self, job_id: str, gaps: list[str]) -> None:
         super().__init__(" ".join([f"No job with the id {job_id[:80]!r} was found.", *gaps]))
@@ -117,7 +119,8 @@ def find_job(job_id: str, depth: int = EVERYTHING) -> FoundJob:
     if not known or known.state == "unknown":
         known = next((job for job in running_jobs() if job.id == job_id), known)
     if not known:
-        raise JobNotFound(job_id, scan.gaps)
+        hint = [_PART_OF_AN_ID] if len(job_id) < _ID_LENGTH else []
+        raise JobNotFound(job_id, hint + scan.gaps)
     return replace(known, gaps=scan.gaps) if known.state == "unknown" else known
 
 

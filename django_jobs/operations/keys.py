@@ -13,6 +13,7 @@ from django_jobs.features.limits.holds import QUEUED, RUNNING, SPENT, WAITING
 from django_jobs.features.limits.waiters import KINDS
 from django_jobs.models import Hold, JobRecord
 from django_jobs.operations.arguments import readable
+from django_jobs.operations.query import Query
 
 MOST_HOLDS = 100_000  # Without a search, the keys come from this many of the oldest holds.
 MOST_SEARCHED = 10_000
@@ -57,16 +58,22 @@ def find_keys(term: str, skip: int, limit: int) -> tuple[list[str], bool]:
             holds.filter(Q(key=term) | Q(job_id=term)).order_by("key").values_list("key", flat=True).distinct()
         ):
             return exact[skip : skip + limit], False
+        query = Query(term)
         # The database narrows the search by the stored label. Only the masked text decides what matches.
         # On MySQL, icontains would follow the columns' collation, which is case-sensitive.
         holds = holds.alias(lower_label=Lower("label"), lower_name=Lower("name"))
-        for word in re.findall(r"(?<!\w)[a-z0-9]+(?!\w)", term.lower())[:10]:
+        wanted = str(query.subject.key) if query.subject else term
+        for word in re.findall(r"(?<!\w)[a-z0-9]+(?!\w)", wanted.lower())[:10]:
             holds = holds.filter(Q(lower_label__contains=word) | Q(lower_name__contains=word))
         found = list(_busiest_first(holds).annotate(Max("kind"), Max("name"), Max("label"))[: MOST_SEARCHED + 1])
-    words = term.casefold().split()
-    texts = {row["key"]: f"{row['name__max']} {_text(row['kind__max'], row['label__max']) or ''}" for row in found}
-    keys = [key for key, text in texts.items() if all(word in text.casefold() for word in words)]
+    keys = [row["key"] for row in found if _matches(query, row["kind__max"], row["name__max"], row["label__max"])]
     return keys[skip : skip + limit], len(found) > MOST_SEARCHED
+
+
+def _matches(query: Query, kind: str, name: str, label: str | None) -> bool:
+    if query.subject:
+        return query.is_among(_values(kind, label) or {})
+    return query.is_in(f"{name} {_text(kind, label) or ''}")
 
 
 def _busiest_first(holds: QuerySet[Hold]) -> QuerySet[Hold, Any]:
@@ -106,13 +113,17 @@ def describe(keys: list[str]) -> list[Key]:
 
 def _text(kind: str, label: str | None) -> str | None:
     """Return a key as text, masked as arguments are."""
-    if not label:
-        return label
+    if (values := _values(kind, label)) is None:
+        return "" if label == "" else None
+    return ", ".join(f"{name}={text}" if name else text or "" for name, text in readable(values))
+
+
+def _values(kind: str, label: str | None) -> dict[str, Any] | None:
+    """Return the stored values that a key was made from, by name. A key that is a single value has no name."""
     try:
-        parts = json.loads(label)
+        parts: dict[str, Any] = json.loads(label or "")
         value = parts.pop("key")
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
     is_arguments = kind not in KINDS and isinstance(value, dict) and "$" not in value
-    named = readable((value if is_arguments else {"": value}) | parts)
-    return ", ".join(f"{name}={text}" if name else text or "" for name, text in named)
+    return {**(value if is_arguments else {"": value}), **parts}

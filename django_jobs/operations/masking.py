@@ -18,6 +18,7 @@ _ASSIGNMENT = re.compile(r"(?<![\w.%\[\]-])([\w.%\[\]-]++)=([^\s&;#]+)")
 # A quoted name and its value, as in JSON. The value is a string, a list or object without nesting, or a number.
 _JSON_MEMBER = re.compile(r"""("([\w.-]++)"\s*+:\s*+)("(?:[^"\\]|\\.)*+"?|[\[{][^\[\]{}]*+[\]}]|[\d.-]++)""")
 _HEADER = re.compile(r"^([\w-]+): .+", re.M)
+_MAY_HOLD_A_SECRET = re.compile("[/=:]|Bearer")  # Each of the patterns that mask_text() applies needs one of these.
 _BEARER = re.compile(r"\b(Bearer) \S+")
 _PRECEDES_A_TOKEN = re.compile(r"token|secret|reset|verif|confirm|activat|invit|unsubscribe|magic", re.I)
 _WORD = re.compile(r"[A-Z]?[a-z]{1,19}\d?|[A-Z]{1,19}|\d*")
@@ -26,6 +27,8 @@ _FILE_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,3}$")
 
 def mask_text(text: str) -> str:
     """Mask the secrets in URLs, in JSON, in `name=value` pairs and in header lines."""
+    if not _MAY_HOLD_A_SECRET.search(text):
+        return text
     text = _JSON_MEMBER.sub(_mask_member, text)
     text = _ASSIGNMENT.sub(lambda pair: f"{pair[1]}={MASK}" if is_secret(pair[1]) else pair[0], mask_urls(text))
     text = _HEADER.sub(lambda line: f"{line[1]}: {MASK}" if is_secret(line[1]) else line[0], text)
@@ -34,7 +37,7 @@ def mask_text(text: str) -> str:
 
 def mask_urls(text: str) -> str:
     """Mask the passwords and tokens in each URL, and leave the rest of the text as it is."""
-    return _URL.sub(lambda url: _mask_url(url[0]), text)
+    return _URL.sub(lambda url: _mask_url(url[0]), text) if "/" in text else text
 
 
 def _mask_member(member: re.Match[str]) -> str:
@@ -49,7 +52,7 @@ def _mask_url(url: str) -> str:
     for segment in path.split("/"):
         segments.append(MASK if segment and (follows_a_hint or _looks_like_a_token(segment)) else segment)
         follows_a_hint = follows_a_hint or bool(_PRECEDES_A_TOKEN.search(segment))
-    return f"{origin}{'/'.join(segments)}{re.sub(r'[^?&#]+', _mask_parameter, rest)}"
+    return f"{origin}{'/'.join(segments)}{rest and re.sub(r'[^?&#]+', _mask_parameter, rest)}"
 
 
 def _mask_parameter(parameter: re.Match[str]) -> str:

@@ -44,9 +44,16 @@ class Query:
         if self.id_prefix and job.id.startswith(self.id_prefix):
             return True
         if self.subject:
-            shown = shown_subjects(arguments_of(job), job.name).values()
-            return any(subject.digest in self.digests for subjects in shown for subject in subjects)
-        text = "\n".join(_shown_text(job)).casefold() if self.words else ""
+            return self.is_among(arguments_of(job), job.name)
+        return not self.words or self.is_in("\n".join(_shown_text(job)))
+
+    def is_among(self, values: dict[str, Any], job_name: str | None = None) -> bool:
+        """Return whether the model instance that was typed is shown among these stored values."""
+        shown = shown_subjects(values, job_name).values()
+        return any(subject.digest in self.digests for subjects in shown for subject in subjects)
+
+    def is_in(self, text: str) -> bool:
+        text = text.casefold()
         return all(pattern.search(text) for pattern in self._patterns)
 
 

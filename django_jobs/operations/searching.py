@@ -21,7 +21,7 @@ MOST_RESULTS = 25
 DEPTH = 5000
 GREATEST_DEPTH = 100_000  # For an id, and for "Search further".
 _MOST_BYTES_FOR_A_JOB = 10_000  # A search also stops once its jobs have had this many bytes for each of `depth`.
-_PAGE = 25  # An envelope may be megabytes long.
+_PAGE = 100  # An envelope may be megabytes long.
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Reads a batch or chain with its members, as many as fit on a page."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from django.db.models import OuterRef, QuerySet, Subquery
@@ -28,6 +28,12 @@ class Node:
     record: JobRecord | None
     flow: Batch | None = None
     children: list["Node"] = field(default_factory=list)
+
+    def job_ids(self) -> Iterator[str]:
+        if self.record and not self.flow:
+            yield self.record.id
+        for child in self.children:
+            yield from child.job_ids()
 
     @property
     def hidden_members(self) -> int:

@@ -100,7 +100,9 @@ def test_a_flow_is_a_tree_whose_failed_link_can_be_retried(db, hand, broken):
 
     page = client.get(url)
 
-    assert re.search(r"Chain <i>inner</i> 1 / 3 failed \S+ succeeded \S+ failed \S+ not run", words(page))
+    assert re.search(
+        r"Chain <i>inner</i> 1 / 3 failed \S+ succeeded \S+ label='b' failed \S+ label='c' not run", words(page)
+    )
     assert all(text in words(page) for text in ("not called", "and 50 more"))
     assert f"/job/{FailedJob.objects.get().job_id}/" in page.text
     assert "Retry that to resume" in words(client.get(f"{BASE}queuedjob/?state=turn"))

@@ -98,7 +98,9 @@ def test_an_objects_page_lists_its_failed_and_tracked_jobs(project, hand):
 
     page = client.get(url)
 
-    assert all(text in words(page) for text in ("ends failed ValueError", f"echo succeeded {tracked.id}"))
+    assert "ends failed how='error'" in words(page)
+    assert "ValueError" in words(page)
+    assert f"echo succeeded {tracked.id}" in words(page)
     assert "No failed or tracked job" in words(client.get(f"/staff/sample/note/{other.pk}/change/"))
     assert "ValueError" not in staff("view_note").get(url).text
     assert client.get("/staff/sample/note/add/").status_code == 200

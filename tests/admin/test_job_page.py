@@ -66,7 +66,7 @@ def test_a_waiting_job_says_why_and_has_the_buttons_that_apply(project, hand):
         assert f"{status.capitalize()} {reason}" in words(page)
         assert buttons(page) == offered
         assert shown(job.id)["reasons"][0].startswith(reason)
-        assert status in words(page.client.get(f"{BASE}job/", {"q": job.id})).partition(job.id)[2]
+        assert status in words(page.client.get(f"{BASE}job/", {"q": job.id[:12]})).partition(job.id)[2]
     assert buttons(staff("view_queuedjob").get(f"{BASE}job/{debounced.id}/")) == []
     assert shown(workflow.id)["steps"][-1]["kind"] == "event"
     assert "\nSteps\n" in run("queue_show", workflow.id).out
@@ -167,6 +167,13 @@ def test_an_unknown_id_is_said_to_be_unknown(db):
     assert "No job with the id" in run("queue_show", "f" * 32).err
 
 
+def test_the_start_of_an_id_leads_to_the_search(db):
+    start = make_failed().job_id[:8]
+
+    assert "An id has 32 characters" in run("queue_show", start).err
+    assert f'href="{BASE}job/?q={start}"' in page_of(start).text
+
+
 def test_every_id_on_a_page_links_to_its_job(db, hand, settings):
     note, workflow = NoteFactory(), order.dispatch(NoteFactory())
     ends.options(timeout=None).dispatch("error", note)
@@ -205,6 +212,19 @@ def test_rows_of_one_job_type_differ_by_their_arguments(db):
     assert "label='acme'" in words(client.get(f"{BASE}queuedjob/"))
     assert "label='globex'" in words(client.get(f"{BASE}queuedjob/?state=limited"))
     assert "label='initech'" in words(client.get(f"{BASE}failedjob/"))
+
+
+@pytest.mark.urls("tests.admin.urls")
+def test_the_members_of_a_batch_and_the_jobs_of_an_object_differ_by_their_arguments(db, hand):
+    note = NoteFactory()
+    flow = dispatch(chain(ends.options(timeout=None).job("error", note), mark.job("waits")))
+    hand.drain()
+    tree, failed = f"/staff/django_jobs/batch/{flow.id}/change/", f"<sample.note {note.pk}>"
+
+    assert failed in words(superuser().get(f"/staff/sample/note/{note.pk}/change/"))
+    assert failed in words(superuser().get(tree))
+    assert "label='waits'" in words(superuser().get(tree))
+    assert "jobs-arguments" not in staff("view_batch").get(tree).text
 
 
 @pytest.mark.urls("tests.admin.urls")

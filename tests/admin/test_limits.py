@@ -11,6 +11,7 @@ from tests.admin.reading import BASE, form_of, press, words
 from tests.admin.test_pages import staff, superuser
 from tests.sample.factories import NoteFactory, UserFactory
 from tests.sample.jobs.flows import step
+from tests.sample.models import Club
 from tests.support.workers import make_worker
 
 LIMITS = f"{BASE}hold/"
@@ -48,6 +49,8 @@ def test_a_key_is_found_by_its_text_and_shows_its_holder_and_its_waiters(project
     assert keys(last.id) == ["'Café <b>Acme</b>'"]
     assert holder.id in words(page)
     assert "Running on web-1:77 for" in words(page)
+    worker = make_worker("default", running=[holder.id])
+    assert f"Running on {worker} for" in words(client.get(LIMITS))
     [row] = page.context["rows"]
     assert row["waiting"] == "2"
     assert [each["job"].id for each in client.get(row["waiting_url"]).context["rows"]] == [waiter.id, last.id]
@@ -59,6 +62,15 @@ def test_a_key_is_found_by_its_text_and_shows_its_holder_and_its_waiters(project
     assert "Cleared 1 hold. 1 waiting job was queued." in words(client.post(*clearing, follow=True))
     assert "gone already" in words(client.post(*clearing, follow=True))
     assert JobRecord.objects.get(state=JobRecord.State.BLOCKED).id == last.id
+
+
+def test_a_customers_key_is_found_as_the_search_finds_the_customers_jobs(db):
+    for customer in (NoteFactory(pk=12), NoteFactory(pk=512), Club.objects.create(name="chess")):
+        sync.options(concurrency=Concurrency(1, key="customer")).dispatch(customer)
+
+    assert keys("12") == ["<sample.note 12>"]
+    assert keys("sample.note 12") == ["<sample.note 12>"]
+    assert keys("sample.team chess") == ["<sample.club 'chess'>"]
 
 
 @pytest.mark.parametrize(

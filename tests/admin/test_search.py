@@ -62,7 +62,8 @@ def test_jobs_are_found_wherever_they_are(project, hand):
         assert found(client, text) == {failed, ended, delayed}
     assert found(client, "sample.note 104") == set()
     for job_id in (failed, tracked, ended, delayed, pending):
-        assert found(client, f" {job_id[:8]} ") == found(client, str(UUID(job_id))) == {job_id}
+        assert found(client, f" {job_id[:8]} ") == {job_id}
+        assert client.get(SEARCH, {"q": f" {UUID(job_id)} "}).url == f"{SEARCH}{job_id}/"
     assert "value={'to': 'ZOË', 'note': <sample.note 1042>}" in words(client.get(SEARCH))
 
 
@@ -129,6 +130,7 @@ def test_failed_jobs_that_a_subclass_hides_stay_hidden(db, monkeypatch):
     monkeypatch.setattr(failures, "get_queryset", lambda request: FailedJob.objects.exclude(queue="private"))
 
     assert found(client, "mark") == {shown.job_id}
+    assert found(client, hidden.job_id) == set()
     assert client.get(f"{SEARCH}{hidden.job_id}/").status_code == 403
 
 
@@ -145,8 +147,8 @@ def test_a_search_that_stops_early_says_so_and_can_go_on(db, monkeypatch):
     page = client.get(SEARCH, {"q": "pin", "in": "waiting"})
     assert "Only the first 3 jobs in the queue 'default' were searched." in words(page)
     assert ids_on(further(page)) == {last}
-    assert found(client, old) == {old}
-    assert found(client, last) == {last}
+    assert found(client, old[:12]) == {old}
+    assert found(client, last[:12]) == {last}
 
 
 def test_more_results_than_fit_are_paged_without_a_gap(db):

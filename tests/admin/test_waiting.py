@@ -70,6 +70,7 @@ def test_jobs_in_no_queue_name_their_limit_or_chain(db, hand, journal):
     by_limit, in_turn = (client.get(WAITING, {"state": state}) for state in ("limited", "turn"))
 
     assert "concurrency limit “<b>api</b>”: 1 at a time" in words(by_limit)
+    assert "Blocked by a limit 1" in words(client.get(WAITING))
     assert "Waiting for its turn in “steps”" in words(in_turn)
     cancel(by_limit, blocked.id)
     cancel(in_turn)
