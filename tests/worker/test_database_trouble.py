@@ -184,7 +184,7 @@ def test_threads_beyond_the_connection_limit_cost_no_try(project, journal):
     settings = {"DATABASES": {"default": limited_user(project, 12)}}
     worker = project.worker("--processes", 2, "--threads", 8, settings=settings)
 
-    worker.wait_for_output("could open 20 connections")
+    worker.wait_for_output("could open 21 connections")
     journal.wait_for("ran", 40)
     assert attempts(journal) == [1] * 40
 

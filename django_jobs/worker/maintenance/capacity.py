@@ -5,7 +5,8 @@ from django.db import connections
 from django_jobs.db.access import translate_errors
 from django_jobs.worker.config import WorkerConfig
 
-SUPERVISOR_CONNECTIONS = 4  # One each for the fetcher, the notification listener, the completer and maintenance.
+# One each for the fetcher, the notification listener, the completer, maintenance and the scheduler.
+SUPERVISOR_CONNECTIONS = 5
 
 
 def connection_warnings(config: WorkerConfig) -> list[str]:
