@@ -1,5 +1,5 @@
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -54,7 +54,15 @@ class StoredScheduleQuerySet(models.QuerySet["StoredSchedule"]):
     """Marks the rows that it writes as changed. Workers read only the rows that are changed or due."""
 
     def update(self, **kwargs: Any) -> int:
+        if "enabled" in kwargs:
+            self._keep_pauses()
         return super().update(**(kwargs if "look_at" in kwargs else kwargs | _as_changed()))
+
+    def _keep_pauses(self) -> None:
+        """Stop the paused schedules that no worker has read yet, so that enabling one catches up no slot."""
+        unread = self.filter(enabled=False, look_at__isnull=False)
+        if unread.update(look_at=0):  # This locks each schedule before its state, as a worker does.
+            ScheduleState.objects.using(self.db).filter(stored__in=unread).update(timing="")
 
     def get_or_create(self, defaults: Any = None, **kwargs: Any) -> tuple[Any, bool]:
         return super().get_or_create(_with_job_name(defaults), **_with_job_name(kwargs))
@@ -65,6 +73,8 @@ class StoredScheduleQuerySet(models.QuerySet["StoredSchedule"]):
     def bulk_create(self, objs: Iterable[Any], *args: Any, **kwargs: Any) -> list[Any]:
         schedules = list(objs)
         _prepare_to_write(schedules, kwargs)
+        if "enabled" in (kwargs.get("update_fields") or ()):
+            self._keep_pauses()
         return super().bulk_create(schedules, *args, **kwargs)
 
 
@@ -99,6 +109,8 @@ class StoredSchedule(JobsModel):
 
     def save(self, **kwargs: Any) -> None:
         _prepare_to_write([self], kwargs)
+        if self.id and self.enabled:
+            cast(StoredScheduleQuerySet, StoredSchedule.objects.filter(id=self.id))._keep_pauses()
         super().save(**kwargs)
 
     def clean_fields(self, exclude: Any = None) -> None:

@@ -1,6 +1,6 @@
 """Jobs for stored schedules. Only the workers that list this module in JOBS["MODULES"] look for those."""
 
-from datetime import date
+from datetime import date, timedelta
 
 from django.utils import timezone
 
@@ -13,6 +13,11 @@ from tests.support import journal
 def report(label: str = "report", note: Note | None = None, since: date | None = None, password=""):
     slot, zone = current_job().scheduled_for.timestamp(), str(timezone.get_current_timezone())
     journal.record("ran", label=label, slot=slot, zone=zone, values=[repr(since), note and note.pk])
+
+
+@job(schedulable=True)
+def summary(notes: list[Note], span: timedelta | None = None, rows: list[dict[str, int]] = ()):
+    pass
 
 
 @job(schedulable=True, encrypt=True)

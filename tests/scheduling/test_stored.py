@@ -14,13 +14,14 @@ from django.test.utils import CaptureQueriesContext
 from django_jobs import list_schedules, pause_schedule, resume_schedule, run_now, schedule
 from django_jobs.core import provided
 from django_jobs.features.schedules.overview import overdue_schedules
+from django_jobs.features.schedules.stored import plan_of
 from django_jobs.features.schedules.stored_scheduler import StoredScheduler, clean_up, serve_page
 from django_jobs.features.schedules.timing import as_slot
 from django_jobs.models import QueuedJob, ScheduleState, StoredSchedule
 from django_jobs.testing import fake
 from tests.sample.factories import NoteFactory
 from tests.sample.jobs.scheduled import tick
-from tests.scheduling.reports import Refuses, report, sealed, single
+from tests.scheduling.reports import Refuses, report, sealed, single, summary
 
 pytestmark = pytest.mark.usefixtures("reports")
 on_databases = pytest.mark.stores("sqlite", "postgresql", "mariadb")
@@ -113,6 +114,21 @@ def test_the_objects_of_the_due_schedules_load_in_one_query(db, look):
     assert len({json.dumps(json.loads(job.envelope)["args"]) for job in QueuedJob.objects.all()}) == 3
 
 
+def test_a_list_of_schedules_loads_their_objects_in_one_query(db):
+    for note in NoteFactory.create_batch(3):
+        store(f"for {note.pk}", arguments={"note": note})
+        store(f"all of {note.pk}", job=summary, arguments={"notes": [note, NoteFactory()]})
+    with CaptureQueriesContext(connection) as queries:
+        assert [each.problem for each in list_schedules()] == [None] * 6
+    assert sum("sample_note" in query["sql"] for query in queries) == 1
+
+
+def test_lists_and_durations_reach_the_job_as_they_were_given(db):
+    given = {"notes": NoteFactory.create_batch(2), "span": timedelta(days=1, microseconds=5), "rows": [{"a": 1}]}
+    store(job=summary, arguments=given)
+    assert plan_of(StoredSchedule.objects.get()).work.arguments == given
+
+
 def test_a_new_schedule_runs_no_earlier_slot(db, look):
     look(NOON + MINUTE)
     store()
@@ -178,6 +194,30 @@ def test_the_slots_of_a_pause_are_not_caught_up(db, look, monkeypatch, has_worke
     assert queued() == []
     look(NOON + 24 * HOUR)
     assert queued() == [("", NOON + 24 * HOUR)]
+
+
+@pytest.mark.parametrize("write", ["save", "bulk_update", "bulk_create"])
+@on_databases
+def test_a_pause_that_no_worker_saw_is_logged_and_not_caught_up(project, look, monkeypatch, caplog, write):
+    row = store(cron="0 * * * *")
+    look(NOON - MINUTE)
+    StoredSchedule.objects.update(enabled=False)
+    monkeypatch.setattr(provided, "read_store_clock", lambda: NOON + HOUR + MINUTE)
+    if write == "save":
+        row.save()
+    elif write == "bulk_update":
+        StoredSchedule.objects.bulk_update([row], ["enabled"])
+    else:
+        unique = ["name"] * connection.features.supports_update_conflicts_with_target
+        row.pk = None
+        StoredSchedule.objects.bulk_create(
+            [row], update_conflicts=True, update_fields=["enabled"], unique_fields=unique
+        )
+    look(NOON + HOUR + 2 * MINUTE)
+    assert queued() == []
+    assert "from 2020-01-01 12:00:00 to 2020-01-01 13:00:00 UTC, since it was paused" in caplog.text
+    look(NOON + 2 * HOUR)
+    assert queued() == [("", NOON + 2 * HOUR)]
 
 
 def test_a_schedule_that_cannot_run_is_reported_spares_the_others_and_can_be_paused(db, look, caplog):
@@ -259,7 +299,10 @@ def test_a_dump_loads_again_and_runs(db, look, tmp_path):
         ({"arguments": {"since": "soon"}}, "arguments", "must be of type date"),
         ({"arguments": {"note": 10**30}}, "arguments", "does not exist"),
         ({"arguments": {"password": {1, 2}}}, "arguments", "of type set"),
+        ({"arguments": {"note": True}}, "arguments", "must be of type Note or None"),
         ({"job": sealed}, "arguments", "note"),
+        ({"job": sealed, "arguments": {"note": None}}, "arguments", "must be of type Note,"),
+        ({"job": summary, "arguments": {"notes": [0]}}, "arguments", "The Note in 'notes[0]' does not exist"),
     ],
 )
 def test_a_wrong_schedule_is_not_saved(db, fields, field, message):

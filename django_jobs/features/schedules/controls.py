@@ -58,7 +58,8 @@ def resume_schedule(name: str) -> bool:
     """Let the schedule run from its next slot on. Return False if it was not paused."""
     found = find(name)
     if isinstance(found, StoredSchedule):
-        return transact(lambda: _enable(found.id), urgent=True)
+        paused = StoredSchedule.objects.filter(id=found.id, enabled=False)
+        return bool(transact(lambda: paused.update(enabled=True), urgent=True))
     plan = found.plan()
     with translate_errors() as dialect:
         now = dialect.read_clock()
@@ -66,10 +67,3 @@ def resume_schedule(name: str) -> bool:
     # No worker may have been up to skip the slots of the pause, and they must not be caught up.
     changes = {"paused_at": None, "done_until": Greatest("done_until", now), "next_at": plan.timing.next_after(now)}
     return bool(transact(lambda: state.update(**changes), urgent=True))
-
-
-def _enable(stored_id: int) -> bool:
-    if not StoredSchedule.objects.filter(id=stored_id, enabled=False).update(enabled=True):
-        return False
-    ScheduleState.objects.filter(stored=stored_id).update(timing="", next_at=None)
-    return True

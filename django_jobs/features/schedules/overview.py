@@ -12,7 +12,8 @@ from django_jobs.exceptions import InvalidSchedule
 from django_jobs.features.schedules.declaring import Plan, Schedule, declared
 from django_jobs.features.schedules.runs import RunStatus, blank_state, digest, states_of, statuses_of
 from django_jobs.features.schedules.slots import start_of
-from django_jobs.features.schedules.stored import plan_of, timing_of
+from django_jobs.features.schedules.stored import objects_in, plan_of, timing_of
+from django_jobs.features.schedules.stored_arguments import Loaded
 from django_jobs.features.schedules.timing import Timing, as_datetime
 from django_jobs.models import ScheduleState, StoredSchedule
 
@@ -49,7 +50,8 @@ def summarise(plans: dict[Schedule, Plan], stored: QuerySet[StoredSchedule]) -> 
         every_state = [*states.values(), *map(_state_of, rows)]
         statuses = statuses_of([state.run_id for state in every_state if state.run_id])
         found = [_declared(plan, each.origin, states.get(plan.name), now) for each, plan in plans.items()]
-        found = sorted(found, key=lambda summary: summary.name) + [_stored(row, now) for row in rows]
+        loaded = objects_in(rows)
+        found = sorted(found, key=lambda summary: summary.name) + [_stored(row, loaded, now) for row in rows]
     return [replace(each, last_status=statuses.get(each.last_id or "", each.last_status)) for each in found]
 
 
@@ -104,9 +106,9 @@ def _declared(plan: Plan, origin: str, state: ScheduleState | None, now: int) ->
     return replace(summary, origin=origin, is_paused=bool(state and state.paused_at))
 
 
-def _stored(row: StoredSchedule, now: int) -> ScheduleSummary:
+def _stored(row: StoredSchedule, loaded: Loaded, now: int) -> ScheduleSummary:
     try:
-        plan, problem = plan_of(row), None
+        plan, problem = plan_of(row, loaded), None
     except InvalidSchedule as error:
         plan, problem = None, str(error)
     summary = _summary(row.name, plan, _state_of(row), _next_of_stored(row, now) if plan else None, now)

@@ -57,14 +57,17 @@ def advance(plan: Plan, done_until: int, now: int) -> Step:
 def start_of(timing: Timing, state: ScheduleState, changed_at: int) -> int:
     """Return the time after which a new timing's slots run."""
     # If the next slot belongs to both timings, the change must not skip it.
-    if state.next_at is not None and timing.next_after(state.next_at - 1) == state.next_at:
+    if state.timing and state.next_at is not None and timing.next_after(state.next_at - 1) == state.next_at:
         changed_at = min(changed_at, state.next_at - 1)
     return max(changed_at, state.done_until)
 
 
 def dropped_by_change(plan: Plan, state: ScheduleState, start: int) -> list[Skipped]:
-    is_dropped = state.next_at is not None and state.next_at <= start
-    return [Skipped(plan.name, state.next_at or 0, "its timing has changed")] if is_dropped else []
+    if state.next_at is None or state.next_at > start:
+        return []
+    if state.timing:
+        return [Skipped(plan.name, state.next_at, "its timing has changed")]
+    return [Skipped(plan.name, state.next_at, "it was paused", plan.timing.latest(state.next_at, start))]
 
 
 def is_ahead_of_clock(timing: Timing, done_until: int, now: int) -> bool:

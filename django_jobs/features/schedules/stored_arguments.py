@@ -5,13 +5,13 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cache
 from pathlib import PurePath
 from types import SimpleNamespace, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 from uuid import UUID
 
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
@@ -26,18 +26,26 @@ _FROM_TEXT = (UUID, Decimal, PurePath)
 Loaded = Mapping[tuple[type, str], Model]  # Objects by their class and the text of their primary key.
 
 
+class _Expected(NamedTuple):
+    """What a parameter's annotation accepts."""
+
+    kinds: tuple[type, ...]
+    item: "_Expected | None"  # What each item must be, if the value is a list.
+
+
 def load_objects(calls: Iterable[tuple[Definition, Any]]) -> Loaded:
     """Load the objects of many stored arguments, in one query for each model. from_json() reports wrong keys."""
-    keys = defaultdict(set)
+    keys: dict[type[Model], set[Any]] = defaultdict(set)
     for definition, stored in calls:
-        for name, kinds in _annotated_classes(definition).items():
-            if isinstance(stored, dict) and isinstance(stored.get(name), int | str) and issubclass(kinds[0], Model):
+        for name, expected in _expected(definition).items() if isinstance(stored, dict) else ():
+            value, kind = stored.get(name), (expected.item or expected).kinds[0]
+            if value is not None and issubclass(kind, Model):
                 with suppress(*_UNREADABLE):
-                    keys[kinds[0]].add(kinds[0]._meta.pk.to_python(stored[name]))
+                    keys[kind].update(map(kind._meta.pk.to_python, value if isinstance(value, list) else [value]))
     loaded: dict[tuple[type, str], Model] = {}
     for kind, wanted in keys.items():
         with suppress(*_UNREADABLE):
-            loaded |= {(kind, str(each.pk)): each for each in _objects_of(kind).filter(pk__in=wanted)}
+            loaded |= {(kind, str(each.pk)): each for each in _objects_of(kind).in_bulk(wanted).values()}
     return loaded
 
 
@@ -49,8 +57,8 @@ def from_json(definition: Definition, stored: Any, loaded: Loaded) -> Arguments:
     """Return the values for the job, or raise ValueError. Its message has no value, because it may be logged."""
     if not isinstance(stored, dict):
         raise ValueError('Give the arguments by name, as in {"customer": 7}.')
-    kinds = _annotated_classes(definition)
-    return {name: _converted(name, value, kinds.get(name, ()), loaded) for name, value in stored.items()}
+    expected = _expected(definition)
+    return {name: _converted(name, value, expected.get(name), loaded) for name, value in stored.items()}
 
 
 def to_json(definition: Definition, given: Any) -> Any:
@@ -66,12 +74,13 @@ def to_json(definition: Definition, given: Any) -> Any:
         if text is not None and (UNSTORABLE.search(text) or "\\u0000" in text.replace("\\\\", "")):
             raise ValueError(f"{name!r} has a character that a database cannot store.")
         stored[name] = json.loads(text or "null")
-        kinds = _annotated_classes(definition).get(name, ())
+        expected = _expected(definition).get(name)
         own = {(type(value), str(value.pk)): value} if isinstance(value, Model) else {}
-        if text is None or (stored[name] != value and _converted(name, stored[name], kinds, own) != value):
+        if text is None or (stored[name] != value and _converted(name, stored[name], expected, own) != value):
             raise ValueError(
                 f"{name!r} is of type {type(value).__name__}, and would not arrive as it is. Pass JSON values. For "
-                "a model, a UUID, a Decimal, a date, a path or an enum, annotate the job's parameter with its class."
+                "a model, a UUID, a Decimal, a date, a timedelta, a path or an enum, or a list of them, annotate the "
+                "job's parameter, as in `order: Order` or `orders: list[Order]`."
             )
     return stored
 
@@ -81,21 +90,30 @@ def _plain(value: Any) -> Any:
         return value.pk
     if isinstance(value, Enum):
         return value.value
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     if isinstance(value, (date, time, *_FROM_TEXT)):
         return str(value)
     raise TypeError
 
 
-def _converted(name: str, value: Any, kinds: tuple[type, ...], loaded: Loaded) -> Any:
-    if not kinds or value is None or isinstance(value, kinds) or (float in kinds and isinstance(value, int)):
+def _converted(name: str, value: Any, expected: _Expected | None, loaded: Loaded) -> Any:
+    if expected is None:
+        return value
+    if expected.item and isinstance(value, list):
+        return [_converted(f"{name}[{index}]", item, expected.item, loaded) for index, item in enumerate(value)]
+    kinds = expected.kinds
+    if isinstance(value, kinds) or (float in kinds and isinstance(value, int)):
         return value
     for kind in kinds:
         try:
-            if issubclass(kind, Model):
+            if issubclass(kind, Model) and type(value) in (int, str):
                 found = loaded.get((kind, str(value)))
                 return _objects_of(kind).get(pk=kind._meta.pk.to_python(value)) if found is None else found
             if issubclass(kind, date | time):
                 return kind.fromisoformat(value)
+            if kind is timedelta:
+                return timedelta(seconds=value)
             if issubclass(kind, Enum):
                 return kind(value)
             if issubclass(kind, _FROM_TEXT) and isinstance(value, str | int | float):
@@ -104,23 +122,33 @@ def _converted(name: str, value: Any, kinds: tuple[type, ...], loaded: Loaded) -
             raise ValueError(f"The {kind.__name__} in {name!r} does not exist.") from None
         except _UNREADABLE:
             continue
-    expected = " or ".join("None" if kind is type(None) else kind.__name__ for kind in kinds)
-    raise ValueError(f"{name!r} must be of type {expected}, and this {type(value).__name__} cannot be read as that.")
+    names = " or ".join("None" if kind is type(None) else kind.__name__ for kind in kinds)
+    raise ValueError(f"{name!r} must be of type {names}, and this {type(value).__name__} cannot be read as that.")
 
 
 @cache
-def _annotated_classes(definition: Definition) -> dict[str, tuple[type, ...]]:
-    """Return the classes that each parameter accepts. A parameter that may accept anything is left out."""
+def _expected(definition: Definition) -> dict[str, _Expected]:
+    """Return what each parameter accepts. A parameter that may accept anything is left out."""
     found = {}
     names = vars(sys.modules[definition.target.__module__]) if definition.target.__module__ in sys.modules else {}
     for name, parameter in definition.signature.parameters.items():
         if parameter.annotation is parameter.empty or parameter.kind in VARIADIC:
             continue
-        # An annotation may name what is imported only for type checkers, or be one that isinstance() refuses.
+        # An annotation may name what is imported only for type checkers.
         with suppress(NameError, AttributeError, TypeError, SyntaxError):
             hint = get_type_hints(SimpleNamespace(__annotations__={name: parameter.annotation}), names)[name]
-            members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-            kinds = tuple(get_origin(member) or member for member in members)
-            isinstance(object(), kinds)
-            found[name] = kinds
+            if expected := _read(Union[hint, None] if parameter.default is None else hint):  # noqa: UP007
+                found[name] = expected
     return found
+
+
+def _read(hint: Any) -> _Expected | None:
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    kinds = tuple(get_origin(member) or member for member in members)
+    try:
+        for kind in kinds:
+            isinstance(object(), kind)
+    except TypeError:  # As for Any, a Literal or a TypedDict.
+        return None
+    items = [get_args(member) for member in members if get_origin(member) is list]
+    return _Expected(kinds, _read(items[0][0]) if len(items) == 1 and items[0] else None)
