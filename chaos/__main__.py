@@ -43,7 +43,8 @@ def parse_arguments():
     kinds = [kind for kind in FAULTS if kind != "flush"]
     add("--kinds", nargs="+", choices=kinds, default=kinds, metavar="KIND", help="Of fault.")
     add("--flush", action="store_true", help="Also empty the broker. Every job is then tracked, to give it a record.")
-    add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME", help="Kinds of order.")
+    workloads_help = "Kinds of order. `combined`, which uses many features together, runs only if you name it."
+    add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME", help=workloads_help)
     add("--without", choices=SAFEGUARDS, help="Switch a safeguard off, to see the checker fail.")
     add("--folder", default=tempfile.gettempdir(), help="Holds the evidence, which is kept after a violation.")
     options = parser.parse_args()
@@ -53,6 +54,8 @@ def parse_arguments():
         parser.error(f"{options.store} has no outbox. Choose a store with a broker, such as redis.")
     if options.flush and not STORES[options.store][1]:
         parser.error(f"{options.store} has no broker to flush. Choose a store with one, such as redis.")
+    if "combined" in options.workloads and STORES[options.store][1] == "beanstalkd":
+        parser.error("The workload `combined` needs fair_by, which beanstalkd lacks. Choose another store.")
     options.kinds += ["flush"] * options.flush
     return options
 
@@ -60,6 +63,8 @@ def parse_arguments():
 def main():
     os.environ["DJANGO_SETTINGS_MODULE"] = "chaos.project.settings"
     os.environ.pop("TEST_SETTINGS_FILE", None)
+    # Only this workload needs Celery, which slows the start of every process. The parser needs Django to be set up.
+    os.environ["CHAOS_CELERY"] = "yes" * bool({"combined", "--workloads=combined"} & set(sys.argv))
     django.setup()
     import pytest
 

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from django.conf import settings
 
@@ -13,6 +13,7 @@ from django_jobs.drivers import get_driver
 from django_jobs.drivers.broker.driver import BrokerDriver
 from django_jobs.drivers.broker.frames import unwrap
 from django_jobs.drivers.redis.push_log import RedisPushLog
+from django_jobs.features.bulk.running import Call
 from django_jobs.worker.completer import Completer
 from django_jobs.worker.fetcher import Fetcher
 from tests.support.journal import record
@@ -36,6 +37,15 @@ def witnessed(key, position=0, **ids):
     """Wraps the whole of a job's code. An item of a bulk job gives its position in the call, and its ids."""
     thread = f"{threading.get_ident()}/{position}"
     return _span("run", key=key, thread=thread, has_record="features" in current_job().envelope, **ids)
+
+
+@contextmanager
+def all_witnessed(keys):
+    """Wraps the whole of a bulk job's code, with one key for each item."""
+    with ExitStack() as stack:
+        for position, (key, job_id) in enumerate(zip(keys, current_job().hook(Call).item_ids, strict=True)):
+            stack.enter_context(witnessed(key, position, id=job_id, leader_id=current_job().id))
+        yield
 
 
 def watch_waits():

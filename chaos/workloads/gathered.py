@@ -1,29 +1,18 @@
 """@bulk_job: each item runs once in some call, and a bad item fails alone."""
 
-from contextlib import ExitStack, contextmanager
-
 from django.db.models import F
 
 from chaos.fates import SUCCESS, Fate
 from chaos.project.models import Order
-from chaos.project.witness import witnessed
+from chaos.project.witness import all_witnessed
 from chaos.workloads.base import Workload
-from django_jobs import Fail, bulk_job, current_job, dispatch_many
-from django_jobs.features.bulk.running import Call
+from django_jobs import Fail, bulk_job, dispatch_many
 from django_jobs.models import BulkItem
-
-
-@contextmanager
-def _all_witnessed(keys):
-    with ExitStack() as stack:
-        for position, (key, job_id) in enumerate(zip(keys, current_job().hook(Call).item_ids, strict=True)):
-            stack.enter_context(witnessed(key, position, id=job_id, leader_id=current_job().id))
-        yield
 
 
 @bulk_job(size=16, wait=0.3)
 def collect(keys):
-    with _all_witnessed(keys):
+    with all_witnessed(keys):
         pass
 
 
@@ -35,7 +24,7 @@ def credit(items):
     has_bad_item = any(is_bad for _, _, is_bad in items)
     if has_bad_item and len(items) > 1:
         raise Fail("One of these is bad.")
-    with _all_witnessed([key for key, _, _ in items]):
+    with all_witnessed([key for key, _, _ in items]):
         if has_bad_item:
             raise Fail("It is bad.")
 

@@ -1,0 +1,3 @@
+from celery import Celery
+
+app = Celery("chaos", broker="django-jobs://")
