@@ -91,13 +91,15 @@ def run_suite(worker, arguments, source):
         process = stack.enter_context(running([sys.executable, *WORKERS[worker].split()], stdout=log, **options))
         plugins = ["-p", "celery_suite.plugin", "-p", "celery.contrib.pytest", "-p", "pytest_timeout"]
         report = source / f"{worker}.xml"
-        output = ["-q", "--tb=line", "--show-capture=no", "--disable-warnings", f"--junit-xml={report}"]
+        output = ["-q", "--tb=no", "--disable-warnings", f"--junit-xml={report}"]
         command = [sys.executable, "-m", "pytest", *plugins, *output, "-k", arguments.k, *TESTS]
         status = subprocess.run(command, **options).returncode
         if status > TESTS_FAILED or process.poll() is not None:
-            report.unlink(missing_ok=True)  # A later run must not compare with half a report.
-            cause = "pytest says why above." if status > TESTS_FAILED else f"The worker exited. See {log.name}."
-            sys.exit(f"The tests on {worker} did not run to their end. {cause}")
+            if report.exists():
+                print(*(error.text for error in ElementTree.parse(report).iter("error")), sep="\n")
+                report.unlink()  # A later run must not compare with half a report.
+            cause = f"pytest's status is {status}" if status > TESTS_FAILED else f"the worker exited. See {log.name}"
+            sys.exit(f"The tests on {worker} did not run to their end: {cause}.")
 
 
 def problems_in(report):

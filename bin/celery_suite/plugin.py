@@ -7,6 +7,7 @@ from types import ModuleType
 import django
 import pytest
 from celery.contrib.testing import manager, worker
+from django.db import connections
 
 django.setup()
 # The tests of older Celery releases import this plugin, whose fixture is now part of pytest.
@@ -14,6 +15,10 @@ sys.modules["pytest_subtests"] = ModuleType("pytest_subtests")
 worker.start_worker = lambda *arguments, **options: nullcontext()
 # This runs after every test, and needs remote control.
 manager.Manager.wait_until_idle = lambda self: None
+
+
+def pytest_runtest_setup():
+    connections.close_all()  # One test forks, and its processes must not share a database connection.
 
 
 def pytest_collection_modifyitems(items):

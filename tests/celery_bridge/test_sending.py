@@ -3,10 +3,11 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import reduce
 from uuid import uuid4
 
 import pytest
-from celery import chain, group
+from celery import chain, chord, group
 from celery.exceptions import OperationalError
 from django.db import transaction
 from django.test import TestCase
@@ -35,6 +36,23 @@ def test_arguments_arrive_as_celerys_serializer_delivers_them(tasks, queue):
     queue.drain()
 
     assert result.get() == [[[1, 2], *values], {"args": "a keyword", "kwargs": {"1": None}}]
+
+
+@pytest.mark.parametrize("depth", [*range(12, 18), 40])
+def test_arguments_may_be_nested_deeper_than_a_jobs(tasks, queue, depth):
+    value = reduce(lambda inner, _: {"$type": inner}, range(depth), 1)
+
+    result = tasks.echo.delay(value)
+    queue.drain()
+
+    assert result.get() == [[value], {}]
+
+
+def test_a_chord_can_wait_for_a_long_chain(tasks, queue):
+    result = chord([chain([tasks.add.si(1, 1)] * 20)], tasks.total.s()).delay()
+    queue.drain()
+
+    assert result.result == 2
 
 
 def test_a_compressed_message_is_read(tasks, queue):

@@ -7,6 +7,7 @@ linked tasks.
 
 import json
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from kombu import compression, serialization
@@ -18,6 +19,7 @@ TASK_ID = "$task_id"
 MESSAGE = "$message"
 REST = "*args"  # The positional arguments that have no name.
 _OWN_NAMES = frozenset({TASK_ID, MESSAGE, REST})
+_DEEPEST = 16  # This is well within the limit on the nesting of a job's arguments. Celery has no such limit.
 
 
 def named(parameters: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -29,13 +31,24 @@ def named(parameters: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]
     return arguments
 
 
+def _is_shallow(values: list[Any]) -> bool:
+    for _ in range(_DEEPEST):
+        containers = (
+            each.values() if isinstance(each, dict) else each for each in values if type(each) in (list, dict)
+        )
+        if not (values := list(chain.from_iterable(containers))):
+            return True
+    return False
+
+
 def to_arguments(message: dict[str, Any], parameters: Sequence[str]) -> dict[str, Any]:
     body, headers = message.pop("body"), message["headers"]
     if method := headers.pop("compression", None):
         body = compression.decompress(body, method)
     arguments = {}
-    if message["content-type"] == "application/json":  # Any other body is stored whole, and is not read here.
-        args, kwargs, linked = json.loads(body)
+    # A body that is not JSON, or is deeply nested, is stored whole.
+    if message["content-type"] == "application/json" and _is_shallow((parts := json.loads(body))[:2]):
+        args, kwargs, linked = parts
         if taken := _OWN_NAMES.intersection(kwargs):
             raise InvalidJob(f"{headers['task']}: a keyword argument cannot be named {min(taken)!r}. Rename it.")
         positional = named(parameters, args, kwargs)
