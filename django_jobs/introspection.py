@@ -7,7 +7,8 @@ if it names a class that is imported only under TYPE_CHECKING.
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format
@@ -21,3 +22,15 @@ if sys.version_info >= (3, 14):
 else:
     signature_of = inspect.signature
     annotations_of = inspect.get_annotations
+
+
+def type_hint_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    """Return the parameter's evaluated annotation, or Any if it has none that can be evaluated."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    module = sys.modules.get(function.__module__)
+    try:
+        annotated = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+        return get_type_hints(annotated, vars(module) if module else {})["hint"]
+    except (NameError, AttributeError, TypeError, SyntaxError):  # It may name what only type checkers import.
+        return Any

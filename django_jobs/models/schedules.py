@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import Any, ClassVar, Self, cast
 
 from django.core.exceptions import ValidationError
@@ -25,6 +26,18 @@ class JobNameField(models.CharField):
     def deconstruct(self) -> Any:
         name, _path, args, kwargs = super().deconstruct()
         return name, "django.db.models.CharField", args, kwargs
+
+
+class IntervalField(models.DurationField):
+    """Accepts a number of seconds in place of a timedelta, in filter() and update() too."""
+
+    def get_db_prep_value(self, value: Any, *args: Any, **kwargs: Any) -> Any:
+        duration = timedelta(seconds=value) if isinstance(value, int | float) else value
+        return super().get_db_prep_value(duration, *args, **kwargs)
+
+    def deconstruct(self) -> Any:
+        name, _path, args, kwargs = super().deconstruct()
+        return name, "django.db.models.DurationField", args, kwargs
 
 
 def _with_job_name(values: Any) -> Any:
@@ -90,7 +103,7 @@ class StoredSchedule(JobsModel):
     job = JobNameField(_("job"), max_length=255)
     arguments = models.JSONField(_("arguments"), default=dict, blank=True)
     cron = models.CharField(_("cron"), max_length=255, blank=True, default="")
-    every = models.DurationField(_("every"), null=True, blank=True)
+    every = IntervalField(_("every"), null=True, blank=True)
     tz = models.CharField(_("time zone"), max_length=64, blank=True, default="")
     enabled = models.BooleanField(_("enabled"), default=True)
     # When a worker must next read the row: 0 after a change, and null for never. Fixtures omit both of these

@@ -194,6 +194,20 @@ def test_a_handler_must_take_one_list(handler):
         bulk_job(handler)
 
 
+@bulk_job
+def of_numbers(numbers: "list[int]"): ...
+
+
+@bulk_job
+def of_rows(rows: list[list[int]]): ...
+
+
+def test_a_list_is_refused_if_the_annotation_says_that_it_is_not_an_item():
+    with pytest.raises(InvalidJob, match=r"was given a list.*use dispatch_many"):
+        of_numbers.dispatch([1, 2])
+    assert of_rows.job([1, 2]).arguments == {"rows": [1, 2]}
+
+
 def test_a_dispatch_takes_one_item():
     with pytest.raises(InvalidJob, match="dispatched with one item"):
         by_four.dispatch(1, 2)

@@ -161,6 +161,14 @@ def test_a_query_takes_a_job_in_place_of_its_name_and_never_calls_it(db):
     assert names == ["Refuses", "single"]
 
 
+@on_databases
+def test_a_query_takes_seconds_in_place_of_a_timedelta(project):
+    schedules = StoredSchedule.objects
+    assert [schedules.get_or_create(name="a", job=report, every=60)[1] for _ in range(2)] == [True, False]
+    schedules.update(every=90)
+    assert schedules.get().every == timedelta(seconds=90)
+
+
 def test_saving_an_old_copy_under_a_new_name_repeats_no_slot(db, look, caplog):
     row = store()
     look(NOON)

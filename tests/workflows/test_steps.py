@@ -237,6 +237,15 @@ def test_a_workflow_can_only_be_dispatched(queue):
         workflow(lambda: None)
 
 
+@workflow
+def without_flow(order): ...
+
+
+def test_a_dispatch_says_that_the_flow_parameter_was_forgotten():
+    with pytest.raises(InvalidJob, match="first parameter, 'order', is the one that gets the Workflow"):
+        without_flow.dispatch(1)
+
+
 def test_twice_replays_after_every_step(db, journal, start):
     with fake(twice=True) as queue:
         start(lambda flow: [act("outside"), step(flow, "a"), step(flow, "b")])

@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, get_args, overload
 
 from django_jobs import parsing
 from django_jobs.core.attempt import running
@@ -14,13 +14,14 @@ from django_jobs.core.options import Duration, JobOptions, OptionValues
 from django_jobs.exceptions import InvalidJob, InvalidOption
 from django_jobs.features.bulk.calls import NAME
 from django_jobs.features.bulk.running import Call
-from django_jobs.introspection import signature_of
+from django_jobs.introspection import signature_of, type_hint_of
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 DEFAULT_SIZE, LARGEST_SIZE = 100, 10_000
 DEFAULT_WAIT = 1.0
+_ONE_ITEM = "A bulk job is dispatched with one item. For many, use dispatch_many()."
 
 
 class BulkDefinition(FunctionDefinition):
@@ -59,8 +60,22 @@ class BulkDefinition(FunctionDefinition):
             raise InvalidOption(f"{self.path} is a bulk job, so {problem}.")
 
     def call_error(self, error: TypeError, keywords: Arguments) -> InvalidJob:
-        hint = "A bulk job is dispatched with one item. For many, use dispatch_many()."
-        return InvalidJob(f"{super().call_error(error, keywords)} {hint}")
+        return InvalidJob(f"{super().call_error(error, keywords)} {_ONE_ITEM}")
+
+    def bind(self, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
+        arguments = super().bind(args, kwargs)
+        if type(arguments[self._parameter]) is list and self._refuses_lists:
+            raise InvalidJob(f"{self.path} was given a list, but is annotated with other items. {_ONE_ITEM}")
+        return arguments
+
+    @cached_property
+    def _refuses_lists(self) -> bool:
+        """Whether the parameter is annotated as in `list[Order]`, so that an item cannot be a list."""
+        try:
+            [item] = get_args(type_hint_of(self.target, self.signature.parameters[self._parameter]))
+            return not isinstance([], item)
+        except (TypeError, ValueError):  # The annotation does not give an item's class.
+            return False
 
     def decode(self, stored: Arguments) -> Arguments:
         name, attempt = self._parameter, running.get(None)

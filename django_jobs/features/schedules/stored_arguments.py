@@ -1,7 +1,6 @@
 """Converts a stored schedule's arguments between JSON and the types that its job's parameters are annotated with."""
 
 import json
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -10,8 +9,8 @@ from decimal import Decimal
 from enum import Enum
 from functools import cache
 from pathlib import PurePath
-from types import SimpleNamespace, UnionType
-from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, Union, get_args, get_origin
 from uuid import UUID
 
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
@@ -20,6 +19,7 @@ from django.db.models import Model, QuerySet
 
 from django_jobs.core.definition import VARIADIC, Arguments, Definition
 from django_jobs.core.envelope import UNSTORABLE
+from django_jobs.introspection import type_hint_of
 
 _UNREADABLE = (ValueError, TypeError, AttributeError, ArithmeticError, ValidationError)
 _FROM_TEXT = (UUID, Decimal, PurePath)
@@ -122,7 +122,7 @@ def _converted(name: str, value: Any, expected: _Expected | None, loaded: Loaded
             raise ValueError(f"The {kind.__name__} in {name!r} does not exist.") from None
         except _UNREADABLE:
             continue
-    names = " or ".join("None" if kind is type(None) else kind.__name__ for kind in kinds)
+    names = " or ".join("None" if kind is NoneType else kind.__name__ for kind in kinds)
     raise ValueError(f"{name!r} must be of type {names}, and this {type(value).__name__} cannot be read as that.")
 
 
@@ -130,15 +130,10 @@ def _converted(name: str, value: Any, expected: _Expected | None, loaded: Loaded
 def _expected(definition: Definition) -> dict[str, _Expected]:
     """Return what each parameter accepts. A parameter that may accept anything is left out."""
     found = {}
-    names = vars(sys.modules[definition.target.__module__]) if definition.target.__module__ in sys.modules else {}
     for name, parameter in definition.signature.parameters.items():
-        if parameter.annotation is parameter.empty or parameter.kind in VARIADIC:
-            continue
-        # An annotation may name what is imported only for type checkers.
-        with suppress(NameError, AttributeError, TypeError, SyntaxError):
-            hint = get_type_hints(SimpleNamespace(__annotations__={name: parameter.annotation}), names)[name]
-            if expected := _read(Union[hint, None] if parameter.default is None else hint):  # noqa: UP007
-                found[name] = expected
+        if parameter.kind not in VARIADIC and (expected := _read(type_hint_of(definition.target, parameter))):
+            implied = (NoneType,) if parameter.default is None and NoneType not in expected.kinds else ()
+            found[name] = expected._replace(kinds=expected.kinds + implied)
     return found
 
 

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 from asgiref.sync import iscoroutinefunction
 
 from django_jobs.core.attempt import running
+from django_jobs.core.definition import Arguments
 from django_jobs.core.functions import FunctionDefinition, JobFunction
 from django_jobs.core.options import JobOptions, OptionValues
 from django_jobs.exceptions import InvalidJob, InvalidOption, InvalidWorkflow
@@ -27,6 +28,7 @@ class WorkflowDefinition(FunctionDefinition):
             raise InvalidJob(f"A workflow takes `flow` first: def {function.__name__}(flow: Workflow, ...).")
         if not options.get("track", True):
             raise InvalidOption(f"{function.__qualname__} is a workflow, so it is always tracked. Remove track=False.")
+        self._first_parameter = first.name
         self._has_atomic_steps = bool(options.get("atomic"))
         super().__init__(function, {"track": True, **options, "atomic": False})
         self.function = self._replay
@@ -34,6 +36,14 @@ class WorkflowDefinition(FunctionDefinition):
     def _take_parameters(self, signature: inspect.Signature) -> None:
         super()._take_parameters(signature.replace(parameters=list(signature.parameters.values())[1:]))
         self.aliases += tuple(map(undo_name, (self.name, *self.aliases)))  # This runs before the job is registered.
+
+    def call_error(self, error: TypeError, keywords: Arguments) -> InvalidJob:
+        problem = super().call_error(error, keywords)
+        if self._first_parameter == "flow":
+            return problem
+        return InvalidJob(
+            f"{problem} Its first parameter, {self._first_parameter!r}, is the one that gets the Workflow."
+        )
 
     def _replay(self, /, *args: Any, **kwargs: Any) -> Any:
         attempt = running.get()
