@@ -146,6 +146,14 @@ def test_a_task_waits_for_its_time(tasks, queue, options):
     assert queue.drain() == 1
 
 
+def test_a_task_can_be_sent_to_another_broker(app, queue):
+    with app.connection_for_write("memory://") as connection:
+        app.send_task("billing.charge", [7], queue="billing", connection=connection)
+
+        assert connection.SimpleQueue("billing").get_nowait().headers["task"] == "billing.charge"
+    queue.assert_nothing_dispatched()
+
+
 def test_always_eager_dispatches_nothing(project, tasks, queue):
     project.override(CELERY_TASK_ALWAYS_EAGER=True)
 
