@@ -72,6 +72,8 @@ class Excuses:
 
     def _ack_due(self, span, ended):
         """Later, if its worker is seen to have been held up by a store just then."""
+        if span.transaction:
+            ended = max(ended, min(span.transaction.ended, ended + LONGEST_LOCK_WAIT))
         due = ended + self.history.ack_within
         for wait in self._long_waits(span.node, span.has_record):
             if wait.began <= due and wait.ended > ended:

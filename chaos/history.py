@@ -44,6 +44,7 @@ class Span:
     leader_id: str | None = None  # The item whose message brought the call, if the job is a bulk job.
     is_threads_last: bool = False
     has_record: bool = False
+    transaction: "Span | None" = None  # That of an atomic job, whose commit may wait for a lock after the run.
 
     @property
     def succeeded(self):
@@ -67,18 +68,22 @@ class History:
     mishaps: list[str] = field(default_factory=list)  # Processes that ended, or lived on, when they should not.
 
     def read_journal(self, path):
-        unended, latest = {}, {}
+        unended, latest, transactions = {}, {}, {}
         for entry in _entries(path):
             match entry["event"]:
                 case "run":
                     span = Span(entry["node"], entry["pid"], entry["at"], job_id=entry["id"])
                     span.has_record, span.leader_id = entry["has_record"], entry.get("leader_id")
+                    span.transaction = transactions.get((span.pid, span.leader_id or span.job_id))
                     unended[span.pid, entry["n"]] = latest[span.node, span.pid, entry["thread"]] = span
                     self.runs[entry["key"]].append(span)
                 case "push":
                     span = unended[entry["pid"], entry["n"]] = Span(entry["node"], entry["pid"], entry["at"])
                     for job_id in entry["ids"]:
                         self.pushes[job_id].append(span)
+                case "transaction":
+                    span = unended[entry["pid"], entry["n"]] = Span(entry["node"], entry["pid"], entry["at"])
+                    transactions[span.pid, entry["id"]] = span
                 case "recording" | "trip" as event:
                     span = unended[entry["pid"], entry["n"]] = Span(entry["node"], entry["pid"], entry["at"])
                     (self.trips if event == "trip" else self.recordings)[span.node].append(span)

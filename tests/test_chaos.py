@@ -146,6 +146,12 @@ def test_an_acknowledgement_may_be_late_only_behind_a_trip_that_the_store_holds_
     assert broken_rules([FINISHED, AGAIN], fault(Effect.NODE_DIES, 13), trips=trips) == rules
 
 
+@pytest.mark.parametrize(("transaction_ended", "rules"), [(13.01, []), (UNENDED, []), (11.01, UNEXPLAINED)])
+def test_an_atomic_job_is_in_a_faults_reach_until_its_transaction_ends(transaction_ended, rules):
+    first = run(10, 11, transaction=Span("w1.0", 10, 10, transaction_ended))
+    assert broken_rules([first, AGAIN], fault(Effect.NODE_DIES, 13)) == rules
+
+
 def test_a_second_push_needs_a_fault_on_the_process_that_pushed():
     evidence = {"pushes": [Span("p1.0", 5, 9, 9.01), Span("w3.0", 6, 19, 19.01)]}
     assert broken_rules([FINISHED, AGAIN], fault(Effect.NODE_DIES, 9.02, target="p1.0"), **evidence) == []

@@ -13,6 +13,7 @@ from django_jobs.drivers import get_driver
 from django_jobs.drivers.broker.driver import BrokerDriver
 from django_jobs.drivers.broker.frames import unwrap
 from django_jobs.drivers.redis.push_log import RedisPushLog
+from django_jobs.execution.handler_transaction import HandlerTransaction
 from django_jobs.features.bulk.running import Call
 from django_jobs.worker.completer import Completer
 from django_jobs.worker.fetcher import Fetcher
@@ -53,6 +54,7 @@ def watch_waits():
     # Not an idle worker's trips, since a silent journal is what ends a run that is stuck.
     _watch(Fetcher, "_make_round_trip", "trip", lambda fetcher: fetcher.leased_count)
     _watch(Completer, "_record", "recording", lambda completer: True)
+    _watch(HandlerTransaction, "call", "transaction", lambda transaction: True)
 
 
 def _watch(owner, name, event, matters):
@@ -60,7 +62,7 @@ def _watch(owner, name, event, matters):
 
     def witnessed_method(self, *args):
         with _span(event) if matters(self) else nullcontext():
-            method(self, *args)
+            return method(self, *args)
 
     setattr(owner, name, witnessed_method)
 
