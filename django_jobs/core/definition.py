@@ -211,6 +211,11 @@ def as_bound(job: Dispatchable) -> BoundJob:
     owner = getattr(function, "__self__", None)
     if _is_declared(owner) or isinstance(owner, Configured):
         raise InvalidJob(f"{function.__name__} is a job's method. Pass my_function.job(...) or MyJob(...) itself.")
+    if hasattr(job, "apply_async"):  # Calling it would bypass its queue, retries and limits.
+        raise InvalidJob(
+            "Expected a job, not a Celery task or signature. Send it with delay(), which in a workflow goes inside a "
+            "step. To wait for its result, declare a @job that calls the task's function."
+        )
     if callable(function) and not isinstance(function, type):
         return bind_call(function, args, kwargs)
     if isinstance(job, list | tuple | Iterator):

@@ -13,10 +13,18 @@ from django.db import transaction
 from django.test import TestCase
 from kombu.exceptions import ContentDisallowed, EncodeError
 
+from django_jobs import batch, dispatch
 from django_jobs.exceptions import InvalidJob, InvalidOption
 from tests.support.servers import HOST, free_port
 
 pytestmark = pytest.mark.stores("sqlite")
+
+
+def test_a_task_is_refused_in_place_of_a_job(tasks, queue):
+    for task in (tasks.add, tasks.add.s(1, 2), tasks.add.s(1, 2) | tasks.add.s(3)):
+        with pytest.raises(InvalidJob, match="not a Celery task or signature"):
+            dispatch(batch([task]))
+    assert not queue.dispatched
 
 
 def test_the_fake_sees_a_task_under_its_own_name(tasks, queue):

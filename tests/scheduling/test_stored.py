@@ -13,6 +13,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_jobs import list_schedules, pause_schedule, resume_schedule, run_now, schedule
 from django_jobs.core import provided
+from django_jobs.exceptions import InvalidSchedule
 from django_jobs.features.schedules.overview import overdue_schedules
 from django_jobs.features.schedules.stored import plan_of
 from django_jobs.features.schedules.stored_scheduler import StoredScheduler, clean_up, serve_page
@@ -333,6 +334,13 @@ def test_a_job_that_workers_do_not_import_is_refused(db, monkeypatch):
     monkeypatch.setattr(report._meta, "module", "shop.tasks")
     with pytest.raises(ValidationError, match=r"Workers do not import shop\.tasks"):
         store()
+
+
+def test_a_wrong_name_does_not_present_the_declared_schedules_as_all(db):
+    schedule(tick, every=60, name="declared")
+    store()
+    with pytest.raises(InvalidSchedule, match="schedule_list shows their names"):
+        pause_schedule("nightly")
 
 
 def test_a_run_by_hand_holds_back_the_next_slot(db, look):

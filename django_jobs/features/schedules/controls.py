@@ -20,7 +20,10 @@ def find(name: str) -> Schedule | StoredSchedule:
     with translate_errors():
         if not UNSTORABLE.search(name) and (row := StoredSchedule.objects.filter(name=name).first()):
             return row
-    raise InvalidSchedule(f"No schedule is named {name!r}. {parsing.suggestion(name, by_name) if by_name else ''}")
+        # Stored schedules may be too many to list.
+        can_list = by_name and not StoredSchedule.objects.exists()
+    hint = parsing.suggestion(name, by_name) if can_list else "manage.py schedule_list shows their names."
+    raise InvalidSchedule(f"No schedule is named {name!r}. {hint}")
 
 
 def plan_named(name: str) -> Plan:
