@@ -9,6 +9,7 @@ from django_jobs.admin import formats
 from django_jobs.lifecycle.states import ENDED, State
 from django_jobs.models import Batch, FailedJob, Job, JobRecord, Marker, QueuedJob, Workflow
 from django_jobs.operations.arguments import summaries
+from django_jobs.operations.serving import is_unserved
 from django_jobs.operations.trees import Node, callback_states, tree_of
 from django_jobs.worker.controls import live_workers
 
@@ -54,8 +55,9 @@ class Tree:
         self._link, self.root = link, tree_of(flow)
         self.callbacks = callback_states([flow.root_id])
         self._arguments = self._summaries(list(self.root.job_ids()))
+        self._workers = live_workers()
         # A plain member does not record its start, so only its worker's report shows that it is running.
-        self._running = {job["id"] for worker in live_workers() for job in worker.details.get("running", ())}
+        self._running = {job["id"] for worker in self._workers for job in worker.details.get("running", ())}
         self._exempt = set(Marker.objects.filter(kind=Marker.Kind.EXEMPT).values_list("key", flat=True))
 
     def _summaries(self, ids: list[str]) -> dict[str, str]:
@@ -93,6 +95,8 @@ class Tree:
             return "idle", _("not called")
         if record.state == State.PENDING and flow.finished:
             return "idle", _("not run")
+        if record.state == State.RUNNING and is_unserved(record.connection, record.queue, self._workers):
+            return "bad", _("worker lost")
         if record.state == State.QUEUED and record.id in self._running:
             return "main", _("running")
         if record.state == State.QUEUED and is_member and flow.cancelled and record.id not in self._exempt:

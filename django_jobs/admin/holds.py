@@ -20,6 +20,7 @@ from django_jobs.lifecycle.states import State
 from django_jobs.models import Hold, JobRecord, QueuedJob, Worker
 from django_jobs.operations.arguments import summaries
 from django_jobs.operations.keys import Key, describe, find_keys
+from django_jobs.operations.serving import is_unserved
 from django_jobs.worker.controls import live_workers
 
 _PAGE = 50
@@ -132,7 +133,10 @@ def _holder(hold: Hold, record: JobRecord | None, workers: list[Worker]) -> dict
     if record is None:
         return shown | {"tone": "bad", "doing": _("This job no longer exists")}
     started_at, _space, executor = (record.last_start or "").partition(" ")
-    if record.state == State.RUNNING and started_at.isdecimal():
+    lacks_worker = is_unserved(record.connection, record.queue, workers)
+    if record.state == State.RUNNING and lacks_worker:
+        tone, doing = "bad", _("Its worker was lost")
+    elif record.state == State.RUNNING and started_at.isdecimal():
         # The record names the executor's process. The page of workers knows only the supervisor's.
         reporters = (str(each) for each in workers for job in each.details.get("running", ()) if job["id"] == record.id)
         tone, words = "good", {"worker": next(reporters, executor), "age": formats.duration(_age(int(started_at)))}
@@ -143,7 +147,7 @@ def _holder(hold: Hold, record: JobRecord | None, workers: list[Worker]) -> dict
         words = {"state": state.capitalize(), "due": formats.relative(due) if due else ""}
         # A rate limit moves its job's due time, and the hold has the first one.
         tone, doing = "idle", _("%(state)s, due %(due)s") % words if due and not hold.period else words["state"]
-    if not any(each.serves(record.connection, record.queue) for each in workers):
+    if lacks_worker:
         return shown | {"tone": "bad", "doing": f"{doing}. {_('No worker serves its queue “%s”') % record.queue}"}
     return shown | {"tone": tone, "doing": doing}
 

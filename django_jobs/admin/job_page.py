@@ -11,9 +11,11 @@ from django_jobs.admin.pages import PageAdmin
 from django_jobs.conf import get_settings
 from django_jobs.models import Batch, FailedJob, Job, QueuedJob, Workflow
 from django_jobs.operations.describing import describe, known_arguments, waits_of
-from django_jobs.operations.finding import FoundJob, find_in_database
+from django_jobs.operations.finding import TAKEN, FoundJob, find_in_database
 from django_jobs.operations.queues import outbox_of, queued_connections
+from django_jobs.operations.serving import is_unserved
 from django_jobs.operations.waiting import WaitingJob
+from django_jobs.worker.controls import live_workers
 
 # The tone and the label of each state of a job, and of each outcome of an attempt.
 STATES = {
@@ -34,7 +36,9 @@ STATES = {
 }
 
 
-def status_of(state: str, wait: WaitingJob | None) -> tuple[str, Any]:
+def status_of(state: str, wait: WaitingJob | None, *, has_worker: bool) -> tuple[str, Any]:
+    if state in TAKEN and not has_worker:
+        return "bad", _("worker lost")
     if wait and wait.dropped:
         return "idle", _("will not run")
     if wait and (wait.step or wait.is_gathered):
@@ -57,7 +61,7 @@ def page_context(admin: PageAdmin, request: HttpRequest, job: FoundJob) -> dict[
         "job": about,
         "is_live": job.is_live or job.state == "unknown",
         "name": formats.split_name(job.name),
-        "status": status_of(about.state, wait),
+        "status": status_of(about.state, wait, has_worker=not is_unserved(job.connection, job.queue, live_workers())),
         "row": wait and _controls(admin, request, job, wait),
         "times": [(label, formats.when(formats.from_timestamp(at))) for label, at in times.items() if at],
         "sections": sections,

@@ -19,6 +19,8 @@ from django_jobs.operations.finding import FoundJob
 from django_jobs.operations.masking import mask_urls
 from django_jobs.operations.query import MOST_CHARACTERS, Query, arguments_of
 from django_jobs.operations.searching import Results
+from django_jobs.operations.serving import is_unserved
+from django_jobs.worker.controls import live_workers
 
 if TYPE_CHECKING:
     from django_jobs.admin.jobs import JobAdmin
@@ -58,12 +60,14 @@ def _section(admin: "JobAdmin", request: HttpRequest, text: str, kind: str) -> d
         results.jobs = [job for job in results.jobs if failures.has_view_permission(request, job.failed)]
     else:
         results, notes = searching.search_recent(query, before), _history_notes()
-    waits = waits_of(results.jobs)
+    waits, workers = waits_of(results.jobs), live_workers() if kind == "waiting" else []
+
+    def status(job: FoundJob) -> tuple[str, Any]:
+        return status_of(job.state, waits.get(job.id), has_worker=not is_unserved(job.connection, job.queue, workers))
+
     return {
         "title": _TITLES[kind],
-        "rows": [
-            _row(admin, request, job) | {"status": status_of(job.state, waits.get(job.id))} for job in results.jobs
-        ],
+        "rows": [_row(admin, request, job) | {"status": status(job)} for job in results.jobs],
         "gaps": _gaps(results),
         "notes": notes,
         "further": _url(text, kind, before=results.before, deep=int(results.is_cut)) if results.before else further,

@@ -11,17 +11,19 @@ from django_jobs.core.envelope import timestamp
 from django_jobs.core.logs import LogLine
 from django_jobs.drivers.base import Waiting
 from django_jobs.execution.logs import log_lines
+from django_jobs.lifecycle import cancelling
 from django_jobs.lifecycle.states import State
 from django_jobs.models import JobNote, JobRecord, JobRun, WorkflowStep
 from django_jobs.operations import waiting
 from django_jobs.operations.arguments import readable, shown_value
 from django_jobs.operations.attempts import AttemptInfo, attempts_of
-from django_jobs.operations.finding import FoundJob
+from django_jobs.operations.finding import TAKEN, FoundJob
 from django_jobs.operations.masking import mask_text, mask_urls
 from django_jobs.operations.query import arguments_of
 from django_jobs.operations.queues import queued_connections
 from django_jobs.operations.reasons import Reason, reasons
 from django_jobs.operations.recent import recent_runs
+from django_jobs.operations.serving import is_unserved
 from django_jobs.operations.status import read_status
 from django_jobs.operations.waiting import WaitingJob
 from django_jobs.operations.workflows import all_workflows, workflow_of
@@ -87,7 +89,7 @@ def describe(job: FoundJob) -> Description:
         state="running" if is_running else job.state,
         connection=job.connection,
         queue=job.queue,
-        reasons=_reasons(job, wait) if wait else [],
+        reasons=_reasons(job, wait) if wait else _lost_worker(job),
         notes=_notes(job),
         due_at=None if job.state == "pending" else stored.get("due_again", stored.get("due", last and last.due_at)),
         started_at=started_at,
@@ -128,6 +130,12 @@ def _reasons(job: FoundJob, wait: WaitingJob) -> list[Reason]:
     return [*(each for each in found if each.tone != "good"), Reason("bad", _("Its connection is down"))]
 
 
+def _lost_worker(job: FoundJob) -> list[Reason]:
+    if job.state in TAKEN and is_unserved(job.connection, job.queue, live_workers()):
+        return [Reason("bad", _("Its worker was lost. The job runs again once a worker serves this queue"))]
+    return []
+
+
 def _notes(job: FoundJob) -> list[str]:
     notes = []
     if job.state == "unknown":
@@ -146,7 +154,7 @@ def _notes(job: FoundJob) -> list[str]:
 
 def _last_start(job: FoundJob, attempts: list[AttemptInfo]) -> tuple[str | None, int | None, bool]:
     """Return the worker, the start, and whether a live worker reports that it is running the job."""
-    if job.state in ("reserved", "running"):
+    if job.state in TAKEN:
         for worker in live_workers():
             for running in worker.details.get("running", ()):
                 if running["id"] == job.id:
@@ -173,7 +181,8 @@ def _error(job: FoundJob) -> str:
     if job.failed:
         return job.failed.exception
     if job.record:
-        return job.record.outcome if job.record.state > State.SUCCEEDED else ""
+        says_more = job.record.state > State.SUCCEEDED and job.record.outcome != cancelling.REASON
+        return job.record.outcome if says_more else ""
     return job.run.detail if job.run and job.state != "unknown" else ""
 
 

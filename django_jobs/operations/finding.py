@@ -17,6 +17,7 @@ from django_jobs.worker.controls import live_workers
 
 EVERYTHING = 2**31 - 1
 FINAL_OUTCOMES = ("succeeded", "skipped", "cancelled")  # A failed job is not among them, since it can be retried.
+TAKEN = ("reserved", "running")
 _FEWEST_IN_A_QUEUE = 100
 _ID_LENGTH = 32
 _PART_OF_AN_ID = f"An id has {_ID_LENGTH} characters. The dashboard's search also finds a job by the start of its id."

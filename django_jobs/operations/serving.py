@@ -8,7 +8,7 @@ from django_jobs.core.envelope import timestamp
 from django_jobs.db.access import translate_errors
 from django_jobs.metrics.counts import OTHER
 from django_jobs.metrics.tiers import QUEUE_TIERS
-from django_jobs.models import QueueMetric
+from django_jobs.models import QueueMetric, Worker
 from django_jobs.operations.queues import queued_connections
 from django_jobs.operations.status import read_status
 
@@ -38,3 +38,8 @@ def obstacles(places: Iterable[Place]) -> Iterator[tuple[Place, Obstacle]]:
                 yield (connection, queue), "unserved"
             elif found[queue].paused:
                 yield (connection, queue), "paused"
+
+
+def is_unserved(connection: str, queue: str, workers: Iterable[Worker]) -> bool:
+    """Return whether the queue needs a worker and has none. A job that is marked as running there has lost its own."""
+    return connection in queued_connections() and not any(worker.serves(connection, queue) for worker in workers)

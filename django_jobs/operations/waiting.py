@@ -205,8 +205,10 @@ def cancel_unsent(job_id: str) -> bool:
 
     def end() -> bool:
         found = records.lock([job_id])
-        is_unsent = any(record.connection and record.state in (State.PENDING, State.BLOCKED) for record in found)
-        return is_unsent and cancel_waiting(job_id)
+        if not any(record.connection and record.state in (State.PENDING, State.BLOCKED) for record in found):
+            return False
+        add_cancellation(*JobRecord.objects.values_list("connection", "queue", "envelope").get(id=job_id))
+        return cancel_waiting(job_id)
 
     return transact(end, urgent=True, savepoint=True)
 

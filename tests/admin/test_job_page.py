@@ -6,6 +6,9 @@ import re
 import pytest
 
 from django_jobs import Concurrency, Debounce, RateLimit, batch, chain, dispatch
+from django_jobs.core import envelope
+from django_jobs.db.access import transact
+from django_jobs.lifecycle import starting
 from django_jobs.lifecycle.states import State
 from django_jobs.models import FailedJob, JobRecord
 from django_jobs.worker.controls import pause
@@ -88,6 +91,34 @@ def test_a_job_is_run_now_and_cancelled_on_its_page(project):
     assert project.stats() == (0, 0, 0)
 
 
+def test_a_blocked_job_that_was_cancelled_is_still_found_by_its_object(db):
+    note, limited = NoteFactory(), mark.options(concurrency=Concurrency(1))
+    limited.dispatch()
+    blocked = limited.dispatch(note)
+
+    page = cancel(page_of(blocked.id))
+
+    assert "Cancelled Job id" in words(page)
+    assert f"{blocked.id} cancelled" in words(page.client.get(f"{BASE}job/", {"q": f"sample.note {note.pk}"}))
+
+
+def test_a_job_whose_worker_was_lost_is_not_said_to_run(db, hand):
+    flow = dispatch(batch([mark.options(concurrency=Concurrency(1)).job()]))
+    [message] = hand.claim()
+    stored = envelope.loads(message.body)
+    transact(lambda: starting.start(stored, [], "web-1:77", bool))
+    worker, client = make_worker("default", running=[stored["id"]]), superuser()
+    paths = (f"job/{stored['id']}/", "job/?q=mark", f"batch/{flow.id}/change/", "hold/")
+
+    def say_lost():
+        return [bool(re.search("orker (was )?lost", words(client.get(BASE + path)))) for path in paths]
+
+    assert not any(say_lost())
+    worker.delete()
+    assert all(say_lost())
+    assert shown(stored["id"])["reasons"][0].startswith("Its worker was lost")
+
+
 @pytest.mark.stores("sqs")
 def test_a_job_that_its_broker_cannot_show_is_described_from_its_record(project):
     page = page_of(mark.options(delay=600, track=True).dispatch().id)
@@ -116,6 +147,7 @@ def test_a_callback_that_was_passed_over_is_not_said_to_wait(db, hand):
 def test_a_running_job_names_its_worker(db, hand):
     ticket = mark.dispatch()
     hand.claim()
+    make_worker("default")
     assert page_of(ticket.id).context["status"][1] == "taken by a worker"
 
     worker = make_worker("default", running=[ticket.id])
