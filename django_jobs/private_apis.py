@@ -25,7 +25,8 @@ def connection_that_raised(error: BaseException) -> BaseDatabaseWrapper | None:
     """Return the connection behind one of Django's database errors, which does not name its alias."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if frame.f_code is DatabaseErrorWrapper.__exit__.__code__:
-            return frame.f_locals["self"].wrapper  # type: ignore[no-any-return]
+            # The frame is empty if a library has handled the error and cleared its traceback, as Celery does.
+            return getattr(frame.f_locals.get("self"), "wrapper", None)
     return None
 
 

@@ -4,8 +4,9 @@ import time
 from collections import Counter, defaultdict
 from functools import partial
 
+from celery.exceptions import Reject
 from django.apps import apps
-from django.db import transaction
+from django.db import Error, transaction
 from django.db.models import F
 
 from chaos.checker import crowding
@@ -16,6 +17,7 @@ from chaos.project.witness import all_witnessed, witnessed
 from chaos.workloads.base import Workload
 from chaos.workloads.plain import MANY_CRASHES
 from django_jobs import Concurrency, Fail, Ticket, bulk_job, workflow
+from django_jobs.exceptions import StoreUnavailable
 from django_jobs.models import FailedJob
 
 SECRET = "open-sesame"
@@ -26,9 +28,12 @@ _USES_DATABASE = Fate(uses_database=True)
 @app.task(acks_late=True, ignore_result=True)
 def verify(key, tenant, workflow_id, secret):
     """The project's routes make this task fair, limited and encrypted. It may run twice, but it reports once."""
-    with witnessed(key), transaction.atomic():
-        if Entry.objects.filter(text=f"sent {key}").update(text=f"verified {key}"):
-            Ticket(workflow_id).send("verified", (key, secret))
+    try:
+        with witnessed(key), transaction.atomic():
+            if Entry.objects.filter(text=f"sent {key}").update(text=f"verified {key}"):
+                Ticket(workflow_id).send("verified", (key, secret))
+    except (Error, StoreUnavailable) as error:  # Celery would not retry the task.
+        raise Reject(error, requeue=True) from None
 
 
 @bulk_job(

@@ -56,6 +56,15 @@ def test_a_worker_obeys_priorities_queues_and_expiry(project, tasks, journal):
     assert failures() == []
 
 
+def test_a_database_error_fails_its_task_and_spares_the_process(project, tasks):
+    result = tasks.bad_query.delay()
+
+    project.drain()
+
+    assert result.state == "FAILURE"
+    assert failures() == [("shop.bad_query", "ProgrammingError")]
+
+
 def test_celery_decides_about_retries_and_errors(project, tasks, journal):
     counted = tasks.count_down.delay(3)
     flaky = tasks.flaky.delay()

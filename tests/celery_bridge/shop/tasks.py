@@ -36,6 +36,12 @@ def note(label):
     return label
 
 
+@shared_task(name="shop.bad_query")
+def bad_query():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT 1 FROM nowhere")
+
+
 @shared_task(name="shop.routed")
 def routed(): ...
 
