@@ -140,7 +140,8 @@ class PostgreSQLDialect(Dialect):
         if self._pipeline:
             cursor = self._pipeline.send(call)
         elif prepared.is_outside_transaction(cursor := self.kept_cursor()):
-            prepared.execute(cursor, [PLANNER, call])
+            # An INSERT searches no table, and the settings would add a tenth to its cost.
+            prepared.execute(cursor, [call] if sql.startswith("INSERT") else [PLANNER, call])
         else:
             with self._savepoint_with(_PLANNER_SETTINGS) if on_indexes else nullcontext():
                 prepared.execute(cursor, [call])
