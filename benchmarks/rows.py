@@ -31,13 +31,13 @@ class Row:
 
 
 def once(work, store, *peers, **options):
-    """A row of one round, which keeps the whole of --best under 12 minutes on two cores."""
+    """A row of one round, which keeps --best short."""
     return Row(work, store, *peers, rounds=1, **options)
 
 
-def on_both(*works, redis="", postgres="", **options):
+def on_both(*works, redis="", postgres="", rounds=1, **options):
     peers = {"redis": redis, "postgres": postgres}
-    return [once(work, store, peers[store], **options) for work in works for store in peers]
+    return [Row(work, store, peers[store], rounds=rounds, **options) for work in works for store in peers]
 
 
 # These peers keep waiting jobs in a queue. With Huey's lock or Celery's, a job that finds it taken retries.
@@ -68,9 +68,9 @@ GROUPS = {
         Row("chains", "postgres", "huey", "dbos", target=3),
         once("chains", "sqlite", "huey", "dbos"),
         once("chains", "mariadb", "huey"),
-        once("workflow_steps", "postgres", "dbos", target=5),
-        once("workflows", "postgres", "dbos", target=5),
-        once("workflow_event", "postgres", "dbos", target=1),
+        Row("workflow_steps", "postgres", "dbos", target=5),
+        Row("workflows", "postgres", "dbos", target=5),
+        Row("workflow_event", "postgres", "dbos", target=1),
         once("batch", "redis", "huey", "celery", target=2),
         once("batch", "postgres", "huey", target=2),
         Row("one_key", "redis", f"{_LOCKS} huey", "celery", baseline="chain", target=2, target_peers=_LOCKS),
@@ -83,7 +83,9 @@ GROUPS = {
         once("unique", "redis", "rq", baseline="tracked", bound=0.5),
         Row("unique", "postgres", "pgqueuer", _LOCKS, baseline="tracked", bound=0.5),
         # DBOS is the only peer with keys that share a queue, which it calls partitions.
-        *on_both("fair_one_key", "fair_many_keys", redis="dbos", postgres="dbos", baseline="drain", bound=0.5),
+        *on_both(
+            "fair_one_key", "fair_many_keys", redis="dbos", postgres="dbos", baseline="drain", bound=0.5, rounds=3
+        ),
         *on_both("fair_wait", redis="dbos", postgres="dbos", bound=250),
         *on_both("tracked", redis="huey", postgres="huey"),
         *on_both("rate_empty", redis="huey", postgres="huey"),
@@ -103,11 +105,13 @@ GROUPS = {
         once("claim_delayed", "postgres", bound=2),
         *on_both("bulk_growth", "worker_growth", bound=10),
         *on_both("rate_full", baseline="rate_empty", bound=0.9),
+        *on_both("workflow_sleepers", bound=90),
         once("dashboard", "postgres", bound=300),
         once("job_search", "postgres"),
     ],
     "capacity": [
-        *on_both("insert_items", baseline="insert_rows", bound=5),
+        *on_both("insert_items", "insert_gathered", baseline="insert_rows", bound=5, rounds=3),
+        *on_both("history", bound=5, rounds=3),
         *on_both("notify"),
         once("notify_memory", "postgres", bound=10),
         once("sqs_calls", "sqs", bound=0.35),
@@ -138,11 +142,9 @@ GROUPS = {
         once("old_transaction", "postgres", "pgqueuer"),
         *on_both("start_up", redis="huey celery", postgres="huey pgqueuer"),
         *on_both("idle", redis="huey celery", postgres="huey", bound=1),
-        *on_both("insert_gathered", baseline="insert_rows", bound=5),
         *on_both("chain_time"),
         once("chain_bytes", "postgres"),
         *on_both("limited_key", bound=50),
-        *on_both("workflow_sleepers", bound=90),
         *on_both("limited_fill", "limited_turns"),
         once("claim_delayed", "redis", bound=2),
         once("claim_failed", "postgres", bound=2),
@@ -152,7 +154,6 @@ GROUPS = {
         once("notify_queries", "postgres", bound=100),
         once("metrics", "redis", bound=5),
         once("metrics_time", "redis", bound=0.4),
-        *on_both("history", bound=5),
         once("history_time", "redis", bound=0.4),
         once("sqs_idle", "sqs", bound=4),
         once("output", "redis"),
