@@ -36,6 +36,8 @@ RATES = {
 def apps(work):
     if work.startswith("notify"):
         return ["django.contrib.contenttypes", "django_jobs.contrib.notifications"]
+    if work.startswith("celery"):
+        return ["django_jobs.contrib.celery"]
     return []
 
 
@@ -54,16 +56,15 @@ def settings(trial):
         own["TASKS"] = {"default": {"BACKEND": "django_jobs.contrib.tasks.JobsBackend"}}
     if trial["work"].startswith("celery"):
         celery.application()
-        own["INSTALLED_APPS"].append("django_jobs.contrib.celery")
         own |= celery.settings(trial) | {"CELERY_BROKER_URL": "django-jobs://"}
-    if trial["work"] == "dashboard":
+    if trial["work"] in ("dashboard", "job_search"):
         from tests import settings as site
 
         own["INSTALLED_APPS"] += [app for app in site.INSTALLED_APPS if app.startswith("django.contrib.")]
         own |= {name: getattr(site, name) for name in ("MIDDLEWARE", "ROOT_URLCONF", "STATIC_URL", "TEMPLATES")}
         own["ALLOWED_HOSTS"] = ["testserver"]
     if turned_off := trial.get("turned_off"):
-        own["JOBS"][turned_off] = False
+        own.setdefault("JOBS", {})[turned_off] = False
     return own
 
 

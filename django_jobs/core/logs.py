@@ -14,6 +14,8 @@ from django_jobs.core.envelope import printable
 NO_JOB = "-"  # The job_id and job_name of a record that was made outside any job.
 MOST_LINES = 100
 LINE_LENGTH = 1000
+# These loggers say only that a job has started or ended. Keeping that would cost a commit for every tracked job.
+_NOT_KEPT = ("django_jobs.", "django.tasks", "django_tasks", "celery.app.trace")
 
 
 class LogLine(NamedTuple):
@@ -60,7 +62,7 @@ def watch_log_records() -> None:
     def collect_the_line(logger: logging.Logger, record: logging.LogRecord) -> None:
         call_handlers(logger, record)  # This comes first, because a handler's filter may redact the record.
         attempt = job_of_this_thread()
-        if attempt and "sealed" not in attempt.envelope and not logger.name.startswith("django_jobs."):
+        if attempt and "sealed" not in attempt.envelope and not logger.name.startswith(_NOT_KEPT):
             with suppress(Exception):  # The handlers have reported a message that cannot be formatted.
                 _collect(attempt, record)
 

@@ -6,9 +6,9 @@ import logging
 from django_jobs.conf import get_settings
 from django_jobs.core.attempt import Attempt
 from django_jobs.core.logs import MOST_LINES, LogLine
-from django_jobs.db.access import store_now, transact
+from django_jobs.db.access import transact
+from django_jobs.execution import notes
 from django_jobs.execution.errors import storable
-from django_jobs.models import JobNote
 
 logger = logging.getLogger("django_jobs.job")
 
@@ -17,8 +17,7 @@ MOST_CHARACTERS = 20_000
 
 def log_lines(job_id: str) -> list[LogLine]:
     """Return the job's stored lines, oldest first. A message may have line breaks and other control characters."""
-    text = JobNote.objects.filter(key=f"{job_id} log").values_list("value", flat=True).first()
-    return [LogLine(*line) for line in json.loads(text or "[]")]
+    return [LogLine(*line) for line in json.loads(notes.read_text(job_id, "log") or "[]")]
 
 
 def save_log(attempt: Attempt) -> None:
@@ -29,10 +28,8 @@ def save_log(attempt: Attempt) -> None:
     def write() -> None:
         if log.earlier is None:
             log.earlier = log_lines(attempt.id)
-        key, text = f"{attempt.id} log", json.dumps(_newest([*log.earlier, *log.lines.copy()]))
-        fields = {"value": text, "prune_at": store_now(get_settings().retention)}
-        if not JobNote.objects.filter(key=key).update(**fields):
-            JobNote.objects.bulk_create([JobNote(key=key, **fields)], ignore_conflicts=True)
+        text = json.dumps(_newest([*log.earlier, *log.lines.copy()]))
+        notes.write_text(attempt.id, "log", text, get_settings().retention)
 
     try:
         with log.saving:

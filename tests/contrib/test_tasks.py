@@ -13,7 +13,7 @@ from django_jobs import Ticket
 from django_jobs.contrib.tasks import JobsBackend
 from django_jobs.contrib.tasks.api import TaskResultDoesNotExist, base
 from django_jobs.exceptions import JobCancelled, JobCrashed
-from django_jobs.models import FailedJob, QueuedJob
+from django_jobs.models import FailedJob, JobNote, QueuedJob
 from django_jobs.operations.arguments import readable
 from django_jobs.testing import fake
 from tests.sample.jobs.basic import nap
@@ -41,6 +41,18 @@ def tasks(project):
 def refreshed(result):
     result.refresh()
     return result
+
+
+@on_sqlite
+def test_a_task_that_logs_nothing_stores_no_lines(tasks, caplog):
+    caplog.set_level("INFO", logger=base.__package__)
+    with fake() as queue:
+        result = tasks.add.enqueue(1, second=2)
+        queue.drain()
+
+        assert refreshed(result).return_value == 3
+    assert "state=SUCCESSFUL" in caplog.text
+    assert not JobNote.objects.exists()
 
 
 def test_a_worker_that_never_imported_them_runs_tasks_and_keeps_their_results(project, tasks, journal):

@@ -6,23 +6,18 @@ from typing import Any
 from django_jobs.core import codec
 from django_jobs.core.attempt import Attempt
 from django_jobs.core.encryption import decrypt, encrypt
-from django_jobs.db.access import store_now, transact
-from django_jobs.models import JobNote
+from django_jobs.db.access import transact
+from django_jobs.execution.notes import read_text, write_text
 
 
 def write_note(attempt: Attempt, topic: str, value: object, kept_for: float) -> None:
-    key, text = f"{attempt.id} {topic}", codec.encode_named({"value": value}, attempt.name, "checkpoint")
-    fields = {"value": encrypt(text) if "sealed" in attempt.envelope else text, "prune_at": store_now(kept_for)}
-
-    def write() -> None:
-        if not JobNote.objects.filter(key=key).update(**fields):
-            JobNote.objects.bulk_create([JobNote(key=key, **fields)], ignore_conflicts=True)
-
-    transact(write)
+    text = codec.encode_named({"value": value}, attempt.name, "checkpoint")
+    stored = encrypt(text) if "sealed" in attempt.envelope else text
+    transact(lambda: write_text(attempt.id, topic, stored, kept_for))
 
 
 def read_note(job_id: str, topic: str) -> Any:
-    note = JobNote.objects.filter(key=f"{job_id} {topic}").values_list("value", flat=True).first()
+    note = read_text(job_id, topic)
     return codec.decode_named(parse_stored(note))["value"] if note else None
 
 
