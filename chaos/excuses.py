@@ -114,6 +114,9 @@ class Excuses:
 
     def undone(self, run, before, uses_database=False):
         """The kind of fault, begun by the time `before`, that made this run's job run again."""
+        # A job that holds the GIL also freezes the other threads of its process, and one of them may hold a lock.
+        if uses_database and run.error == "OperationalError" and run.ended >= run.began + LONGEST_LOCK_WAIT:
+            return "lock timeout"
         causes = [self._node_death(run), self.lost_lease(run)]
         if uses_database:
             causes += self._gaps_during(run)

@@ -15,6 +15,7 @@ from django_jobs.drivers.broker.frames import unwrap
 from django_jobs.drivers.redis.push_log import RedisPushLog
 from django_jobs.execution.handler_transaction import HandlerTransaction
 from django_jobs.features.bulk.running import Call
+from django_jobs.features.workflows.replay import Replay
 from django_jobs.worker.completer import Completer
 from django_jobs.worker.fetcher import Fetcher
 from tests.support.journal import record
@@ -54,15 +55,16 @@ def watch_waits():
     # Not an idle worker's trips, since a silent journal is what ends a run that is stuck.
     _watch(Fetcher, "_make_round_trip", "trip", lambda fetcher: fetcher.leased_count)
     _watch(Completer, "_record", "recording", lambda completer: True)
+    _watch(Replay, "save", "recording", lambda replay: True)
     _watch(HandlerTransaction, "call", "transaction", lambda transaction: True)
 
 
 def _watch(owner, name, event, matters):
     method = getattr(owner, name)
 
-    def witnessed_method(self, *args):
+    def witnessed_method(self, *args, **kwargs):
         with _span(event) if matters(self) else nullcontext():
-            return method(self, *args)
+            return method(self, *args, **kwargs)
 
     setattr(owner, name, witnessed_method)
 
