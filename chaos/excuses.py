@@ -7,6 +7,8 @@ from functools import cache
 from chaos.history import ACK_WITHIN, Effect, Fault
 
 LONGEST_LOCK_WAIT = 5.0  # SQLite's timeout, and more than a server allows a silent holder.
+# A job that holds the GIL freezes the other threads of its process until that is killed. One of them may hold a lock.
+LONGEST_STALL = 15.0
 LONGEST_RECONNECT_PAUSE = 1.0
 
 
@@ -77,7 +79,7 @@ class Excuses:
         due = ended + self.history.ack_within
         for wait in self._long_waits(span.node, span.has_record):
             if wait.began <= due and wait.ended > ended:
-                due = max(due, min(wait.ended + ACK_WITHIN, ended + LONGEST_LOCK_WAIT))
+                due = max(due, min(wait.ended + ACK_WITHIN, ended + LONGEST_STALL))
         return due
 
     def stopped_at(self, span):
@@ -114,7 +116,6 @@ class Excuses:
 
     def undone(self, run, before, uses_database=False):
         """The kind of fault, begun by the time `before`, that made this run's job run again."""
-        # A job that holds the GIL also freezes the other threads of its process, and one of them may hold a lock.
         if uses_database and run.error == "OperationalError" and run.ended >= run.began + LONGEST_LOCK_WAIT:
             return "lock timeout"
         causes = [self._node_death(run), self.lost_lease(run)]
