@@ -202,8 +202,9 @@ def sessions(condition="TRUE"):
 
 @pytest.mark.stores("postgresql")
 def test_a_thread_has_a_connection_only_while_its_jobs_use_one(project, journal):
-    of_executors = "application_name NOT LIKE 'django_jobs%'"
-    project.worker("--threads", 4, settings=project.with_database(CONN_MAX_AGE=None))
+    of_executors = "application_name = 'shop'"  # The supervisor's sessions add a suffix to the name.
+    settings = project.with_database(CONN_MAX_AGE=None, OPTIONS={"application_name": "shop"})
+    project.worker("--threads", 4, settings=settings)
     dispatch_many(nothing.options(tries=tries).job() for tries in (1, 3) * 10)
     project.wait_until_empty()
     assert sessions(of_executors) == 0
