@@ -84,6 +84,16 @@ def test_a_jobs_pool_does_not_inherit_the_last_jobs_connection(project, journal,
     assert after["session"] == before["session"]
 
 
+@pytest.mark.stores("postgresql")
+def test_a_pool_that_does_not_fork_can_set_django_up(project, journal, jobs):
+    jobs.query_in_a_new_process.dispatch()
+
+    project.drain()
+
+    [session] = journal.entries("pool sessions")[0]["sessions"]
+    assert session != jobs.backend_pid()
+
+
 @both_start_methods
 def test_a_printed_line_shows_while_the_job_runs(project, jobs, method):
     jobs.print_and_wait.dispatch()

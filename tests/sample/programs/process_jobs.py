@@ -13,6 +13,7 @@ import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+import django
 from django.conf import settings
 from django.db import connection
 
@@ -63,6 +64,12 @@ def query_here():
 def query_in_a_pool():
     with multiprocessing.get_context("fork").Pool(2) as pool:
         record("pool sessions", sessions=pool.map(backend_pid, range(20)))
+
+
+@job(tries=1)
+def query_in_a_new_process():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), initializer=django.setup) as pool:
+        record("pool sessions", sessions=[pool.submit(backend_pid).result()])
 
 
 @job
