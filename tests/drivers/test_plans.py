@@ -42,6 +42,13 @@ def meter(store):
         yield (postgresql_pages, 600) if store == "postgresql" else (mariadb_rows, 3000)
 
 
+@pytest.fixture(autouse=True)
+def _no_dead_rows(project):
+    """PostgreSQL keeps the rows that earlier tests deleted until a vacuum, and the meter would count their pages."""
+    if project.store == "postgresql":
+        sql(f"TRUNCATE {TABLE}")
+
+
 def fill(driver):
     """The queue's few first rows are followed by another queue's, by delayed ones, and by its own backlog."""
     driver.push([Outgoing("default", "first")] * 40)
