@@ -7,7 +7,7 @@ from functools import cache
 from chaos.history import ACK_WITHIN, Effect, Fault
 
 LONGEST_LOCK_WAIT = 5.0  # SQLite's timeout, and more than a server allows a silent holder.
-# A job that holds the GIL freezes the other threads of its process until that is killed. One of them may hold a lock.
+# A job that holds the GIL can freeze a thread that has a database lock. The lock is freed when the process is killed.
 LONGEST_STALL = 15.0
 LONGEST_RECONNECT_PAUSE = 1.0
 

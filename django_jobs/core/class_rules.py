@@ -55,7 +55,7 @@ def _looks_like_an_option(cls: type, owner: type, name: str) -> bool:
     is_typed = name in annotations and "ClassVar" not in str(annotations[name])
     if is_typed and (owner is cls or dataclasses.is_dataclass(owner)):
         # A field, such as `name: str = "World"` or `priority: str = "high"`, is fine unless it reads as the option.
-        # A field named `expires` is usually data, such as the end of an invitation.
+        # A field named `expires` is usually data, such as a coupon's last day.
         return name not in (*IDENTITY, "expires") and _is_valid_option(name, value)
     if owner is cls:
         return not isinstance(value, property)
